@@ -1,0 +1,23 @@
+# `make env` creates this in .venv/ and picks Detectron2's CPU or CUDA build for the machine.
+name: fsda
+channels:
+  - conda-forge
+dependencies:
+  - python=3.12
+  - detectron2=0.6
+  - pytorch=2.10.*
+  - torchvision
+  - timm
+  - py-opencv=*=headless*
+  - pycocotools
+  - tabulate
+  - tqdm
+  - pip
+  - setuptools
+  # Tests and checks
+  - pytest
+  - safetensors
+  - scikit-learn
+  - ruff
+  - mypy
+  - types-pyyaml

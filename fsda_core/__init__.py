@@ -1,0 +1,1 @@
+"""What every adaptation method shares: data, detectors, ops, training, checkpoints and scores."""

@@ -1,0 +1,80 @@
+"""Refusing impossible settings before any work starts."""
+
+import math
+from collections.abc import Collection
+from functools import reduce
+from typing import Any
+
+from detectron2.config import CfgNode
+
+from ..errors import UserError
+
+
+def require(cfg: CfgNode, key: str, holds: bool, expectation: str) -> None:
+    if not holds:
+        raise UserError(f"{key} must be {expectation}, not {_value(cfg, key)!r}.")
+
+
+def require_choice(cfg: CfgNode, key: str, choices: Collection[str]) -> None:
+    require(cfg, key, _value(cfg, key) in choices, f"one of {', '.join(map(repr, choices))}")
+
+
+def require_range(cfg: CfgNode, key: str, low: float, high: float = math.inf) -> None:
+    value = _value(cfg, key)
+    expectation = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+    require(cfg, key, low <= value <= high and math.isfinite(value), expectation)
+
+
+def check_core_config(cfg: CfgNode) -> None:
+    for key, bounds in _RANGES.items():
+        require_range(cfg, key, *bounds)
+    for key, choices in _CHOICES.items():
+        require_choice(cfg, key, choices)
+    for key in ("DATASETS.TRAIN", "DATASETS.SHOTS", "DATASETS.TEST", "MODEL.CLASSES"):
+        require(cfg, key, all(isinstance(v, str) for v in _value(cfg, key)), "a list of names")
+    require(cfg, "INPUT.MAX_SIZE_TRAIN", cfg.INPUT.MAX_SIZE_TRAIN % 32 == 0, "a multiple of 32")
+    gains = cfg.INPUT.HSV_JITTER
+    valid = len(gains) == 3 and all(isinstance(g, int | float) and 0 <= g <= 1 for g in gains)
+    require(cfg, "INPUT.HSV_JITTER", valid, "three numbers from 0 to 1")
+    domains = cfg.DATALOADER.DOMAINS
+    valid = domains in (("source",), ("target",), ("source", "target"))
+    require(cfg, "DATALOADER.DOMAINS", valid, "source, target or ('source', 'target')")
+    require_range(cfg, "SOLVER.IMS_PER_BATCH", len(domains))
+
+
+def _value(cfg: CfgNode, key: str) -> Any:
+    return reduce(getattr, key.split("."), cfg)
+
+
+_RANGES: dict[str, tuple[float, ...]] = {
+    "SEED": (0, 2**31),
+    "DATASETS.PSEUDO_LABELS.SCORE_THRESH": (0, 1),
+    "DATALOADER.TARGET_SHARE": (0, 1),
+    "DATALOADER.NUM_WORKERS": (-1,),
+    "DATALOADER.CACHE_MB": (0,),
+    "INPUT.MAX_SIZE_TRAIN": (64, 8192),
+    "INPUT.MAX_SIZE_TEST": (32, 8192),
+    "INPUT.MIN_SIZE_TEST": (32,),
+    "INPUT.MOSAIC_PROB": (0, 1),
+    "INPUT.MIXUP_PROB": (0, 1),
+    "INPUT.SCALE_JITTER": (0, 0.9),
+    "INPUT.SHIFT_JITTER": (0, 0.5),
+    "SOLVER.MAX_ITER": (0,),
+    "SOLVER.BASE_LR": (0,),
+    "SOLVER.WARMUP_ITERS": (0,),
+    "SOLVER.FINAL_LR_FACTOR": (0, 1),
+    "SOLVER.MOMENTUM": (0.001, 0.999),
+    "SOLVER.WEIGHT_DECAY": (0,),
+    "SOLVER.MAX_GRAD_NORM": (1e-6,),
+    "SOLVER.CHECKPOINT_PERIOD": (1,),
+    "SOLVER.EMA.DECAY": (0, 1),
+    "SOLVER.EMA.RAMP_ITERS": (1,),
+    "TEST.DETECTIONS_PER_IMAGE": (0,),
+    "TEST.EVAL_PERIOD": (0,),
+}
+_CHOICES = {
+    "INPUT.FORMAT": ("RGB",),
+    "INPUT.RANDOM_FLIP": ("horizontal", "vertical", "none"),
+    "SOLVER.OPTIMIZER": ("AdamW", "SGD"),
+    "SOLVER.PRECISION": ("auto", "float32", "bfloat16", "float16"),
+}

@@ -1,0 +1,111 @@
+from detectron2 import config as d2_config
+from detectron2.config import CfgNode
+
+
+def get_cfg() -> CfgNode:
+    """Detectron2's default config with the core's keys."""
+    cfg = d2_config.get_cfg()
+    add_core_config(cfg)
+    return cfg
+
+
+def add_core_config(cfg: CfgNode) -> None:
+    """Add the core's keys, and give our defaults to those of Detectron2's keys that we read."""
+    cfg.SEED = 0
+    # Written by the trainer into a run's config.yaml: the folder's format, and a hash of the labels
+    # and starting weights, with which --resume tells that it continues the same experiment.
+    cfg.RUN = CfgNode({"FORMAT_VERSION": 0, "INPUT_DIGEST": ""})
+
+    cfg.MODEL.DEVICE = "auto"  # "cuda" where there is one, else "cpu"
+    cfg.MODEL.META_ARCHITECTURE = "YOLOv5"
+    cfg.MODEL.BACKBONE.NAME = "build_timm_backbone"
+    cfg.MODEL.BACKBONE.FREEZE_AT = 0
+    # The class names in output order. Training sets them from the data.
+    cfg.MODEL.CLASSES = []
+    # True: MODEL.WEIGHTS is a trained source detector, whose classes and anchors are kept.
+    # False: it is only a starting point, or empty.
+    cfg.MODEL.FROM_SOURCE_MODEL = False
+
+    cfg.MODEL.TIMM = CfgNode()
+    # Any timm network with feature maps at strides 8, 16 and 32.
+    cfg.MODEL.TIMM.NAME = "mobilenetv4_conv_small.e2400_r224_in1k"
+    # Start from its ImageNet weights when MODEL.WEIGHTS is empty.
+    cfg.MODEL.TIMM.PRETRAINED = True
+    _add_yolo_config(cfg)
+
+    # Each entry of TRAIN (the source), SHOTS and TEST is a registered name or a path.
+    cfg.DATASETS.SHOTS = ()
+    cfg.DATASETS.PSEUDO_LABELS = CfgNode()
+    # Ignore the shots' labels and take the source detector's boxes. Shots given as a folder of
+    # images turn this on.
+    cfg.DATASETS.PSEUDO_LABELS.ENABLED = False
+    cfg.DATASETS.PSEUDO_LABELS.SCORE_THRESH = 0.5
+
+    # Which sets fill a batch: "source", "target" (the shots) or both.
+    cfg.DATALOADER.DOMAINS = ("source",)
+    # With both, the target's share of SOLVER.IMS_PER_BATCH; each gets at least one image.
+    cfg.DATALOADER.TARGET_SHARE = 0.25
+    # -1: none on a CPU, whose cores the model needs, and up to 8 beside a GPU.
+    cfg.DATALOADER.NUM_WORKERS = -1
+    # The most memory that decoded images may take, over all workers of a process.
+    cfg.DATALOADER.CACHE_MB = 512
+
+    cfg.INPUT.FORMAT = "RGB"
+    # Images are scaled so that their long side has this length. A multiple of 32.
+    cfg.INPUT.MAX_SIZE_TRAIN = 640
+    cfg.INPUT.MAX_SIZE_TEST = 0  # 0: as in training
+    cfg.INPUT.MIN_SIZE_TEST = 100_000  # never reached, so that the long side decides
+    cfg.INPUT.MOSAIC_PROB = 1.0
+    cfg.INPUT.MIXUP_PROB = 0.0
+    cfg.INPUT.SCALE_JITTER = 0.5  # zoom by 1 +- this
+    cfg.INPUT.SHIFT_JITTER = 0.1  # as a fraction of the size
+    cfg.INPUT.HSV_JITTER = (0.015, 0.7, 0.4)  # gains of 1 +- these
+
+    cfg.SOLVER.OPTIMIZER = "AdamW"  # or "SGD", with Nesterov momentum
+    cfg.SOLVER.IMS_PER_BATCH = 16  # source and target together, over all processes
+    cfg.SOLVER.MAX_ITER = 1000
+    cfg.SOLVER.BASE_LR = 0.001
+    # The rate rises linearly, for at most a quarter of the run, then falls on a cosine to this
+    # fraction of BASE_LR.
+    cfg.SOLVER.WARMUP_ITERS = 20
+    cfg.SOLVER.FINAL_LR_FACTOR = 0.01
+    cfg.SOLVER.MOMENTUM = 0.9  # for AdamW, beta 1
+    cfg.SOLVER.WEIGHT_DECAY = 0.0005  # on convolution weights only
+    cfg.SOLVER.MAX_GRAD_NORM = 10.0  # of all gradients together
+    # "float32", "bfloat16", "float16", or "auto": 16 bits where the hardware has them.
+    cfg.SOLVER.PRECISION = "auto"
+    cfg.SOLVER.CHECKPOINT_PERIOD = 100
+    # The saved model is a moving average, with decay DECAY * (1 - exp(-step / RAMP_ITERS)).
+    cfg.SOLVER.EMA = CfgNode({"DECAY": 0.9999, "RAMP_ITERS": 2000})
+
+    # Caps both the detector's output and the scoring. 0: COCO's 100, or twice the boxes of the most
+    # crowded training image if that is more.
+    cfg.TEST.DETECTIONS_PER_IMAGE = 0
+
+
+def _add_yolo_config(cfg: CfgNode) -> None:
+    yolo = cfg.MODEL.YOLO = CfgNode()
+    # "n", "s", "m", "l" or "x". When set, it takes the place of DEPTH and WIDTH.
+    yolo.SIZE = ""
+    yolo.DEPTH = 0.33
+    yolo.WIDTH = 0.25
+    # The release whose layers to build: "v6" (and later), "v5" (and v4) or "v3".
+    yolo.LAYOUT = "v6"
+    # "silu", "hardswish", "leaky_relu" or "relu". Empty: the layout's own.
+    yolo.ACTIVATION = ""
+    # Width and height in pixels, for strides 8, 16 and 32.
+    yolo.ANCHORS = [
+        [[10, 13], [16, 30], [33, 23]],
+        [[30, 61], [62, 45], [59, 119]],
+        [[116, 90], [156, 198], [373, 326]],
+    ]
+    # Move the anchors when they match at most 98% of the training boxes.
+    yolo.FIT_ANCHORS = True
+    # The objectness weight is scaled by (size / 640)^2 and the class weight by classes / 80.
+    yolo.BOX_LOSS_WEIGHT = 0.05
+    yolo.OBJECTNESS_LOSS_WEIGHT = 1.0
+    yolo.CLASS_LOSS_WEIGHT = 0.5
+    yolo.SCORE_THRESH_TEST = 0.001
+    yolo.NMS_THRESH_TEST = 0.6
+    # Whether a box is reported for every class above the threshold, or only for its best.
+    yolo.MULTI_LABEL_TEST = True

@@ -1,0 +1,88 @@
+"""Merging files and overrides into a config: never running code, and naming what is wrong."""
+
+import ast
+import difflib
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import yaml
+from detectron2.config import CfgNode
+
+from ..errors import UserError
+
+_KINDS = {bool: "True or False", int: "a whole number", float: "a number", str: "text"}
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested keys as dotted ones: `{"SOLVER.BASE_LR": 0.001, ...}`."""
+    flat = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            flat.update(flatten(value, f"{prefix}{key}."))
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def read_file(path: str | Path) -> dict[str, Any]:
+    """The dotted keys of a YAML file and those it inherits through `_BASE_`."""
+    try:
+        return flatten(CfgNode.load_yaml_with_base(str(path), allow_unsafe=False))
+    except OSError as error:
+        raise UserError(f"Cannot read the config file {path}: {error}") from error
+    except RecursionError as error:
+        raise UserError(f"{path} includes itself. Check its _BASE_ and aliases.") from error
+    except (yaml.YAMLError, ValueError, TypeError, AttributeError, AssertionError) as error:
+        raise UserError(f"{path} is not a plain YAML mapping of config keys: {error}") from error
+
+
+def merge_file(cfg: CfgNode, path: str | Path) -> None:
+    merge_values(cfg, read_file(path), str(path))
+
+
+def merge_overrides(cfg: CfgNode, overrides: Sequence[Any]) -> None:
+    """Merge `KEY VALUE` pairs, as typed on the command line or as Python values."""
+    if flag := next((key for key in overrides[::2] if str(key).startswith("-")), None):
+        raise UserError(f"{flag} stands among the KEY VALUE pairs. Put flags before them.")
+    if len(overrides) % 2:
+        typed = " ".join(map(str, overrides))
+        raise UserError(f"Config overrides are KEY VALUE pairs, but one lacks a half: {typed}")
+    merge_values(cfg, dict(zip(overrides[::2], overrides[1::2], strict=True)), "the overrides")
+
+
+def merge_values(cfg: CfgNode, values: Mapping[str, Any], origin: str) -> None:
+    """Set dotted keys. `origin` says where they come from, for messages."""
+    known = flatten(cfg)
+    for key, value in values.items():
+        if key not in known:
+            close = difflib.get_close_matches(key.upper(), known, n=1)
+            hint = f" Did you mean {close[0]}?" if close else ""
+            raise UserError(f"{key} in {origin} is not a config key.{hint}")
+        *sections, name = key.split(".")
+        try:
+            reduce(getattr, sections, cfg)[name] = _convert(value, known[key])
+        except TypeError:
+            kind = _KINDS.get(type(known[key]), "a list")
+            raise UserError(f"{key} in {origin} must be {kind}, not {value!r}.") from None
+
+
+def _convert(value: Any, current: Any) -> Any:
+    """Give `value` the type of `current`, where that loses nothing."""
+    if isinstance(value, Path):
+        value = str(value)
+    if isinstance(value, str) and not isinstance(current, str):
+        text = value
+        with suppress(ValueError, SyntaxError):
+            value = ast.literal_eval(text.capitalize() if isinstance(current, bool) else text)
+        if isinstance(current, list | tuple) and not isinstance(value, list | tuple):
+            value = [text] if text else []  # DATASETS.TEST test.json
+    if isinstance(current, list | tuple) and isinstance(value, list | tuple):
+        return type(current)(value)
+    if type(current) is float and type(value) is int:
+        return float(value)
+    if current is None or type(value) is type(current):
+        return value
+    raise TypeError

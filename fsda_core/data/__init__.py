@@ -1,0 +1,7 @@
+"""Reading data sets, matching their classes by name, and making training batches."""
+
+from .catalog import load_dataset
+from .dataset import Dataset
+from .sample import Domain, Sample
+
+__all__ = ["Dataset", "Domain", "Sample", "load_dataset"]

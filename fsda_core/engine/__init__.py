@@ -1,0 +1,8 @@
+"""The one training loop, and the work behind `fsda train --eval-only` and `fsda predict`."""
+
+from .launch import launch
+from .prediction import evaluate_checkpoint, predict
+from .run_data import RunData
+from .trainer import Trainer
+
+__all__ = ["RunData", "Trainer", "evaluate_checkpoint", "launch", "predict"]

@@ -1,0 +1,90 @@
+"""Using a saved detector: on images, or on test sets."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from detectron2.config import CfgNode
+
+from ..checkpoint import read_checkpoint
+from ..data import Dataset, load_dataset
+from ..data.classes import missing_classes
+from ..errors import UserError, some_of
+from ..evaluation import Scores, coco_results, detect, evaluate, load_test_set
+from ..files import require_unused, write_json
+from ..log import logger
+from ..report import draw_detections, save_picture
+from ..report.pictures import DEFAULT_THRESHOLD
+
+
+def predict(
+    model: str | Path,
+    images: str | Path,
+    out: str | Path,
+    threshold: float | None = None,
+    size: int | None = None,
+) -> list[dict[str, Any]]:
+    """
+    Write `predictions.json`, in COCO's results format, and `pictures/` into `out`.
+
+    Args:
+        images: an image, a folder, a COCO file or a registered name.
+        threshold: the lowest score to report; by default 0.25.
+        size: the long side to scale images to; by default the model's own.
+
+    Returns:
+        The content of `predictions.json`.
+    """
+    out = Path(out).expanduser()
+    threshold = DEFAULT_THRESHOLD if threshold is None else threshold
+    require_unused(out, ["predictions.json", "pictures"], "Remove them or choose another folder.")
+    checkpoint = read_checkpoint(model)
+    overrides = ["MODEL.YOLO.SCORE_THRESH_TEST", threshold]
+    cfg = checkpoint.config(
+        overrides if size is None else [*overrides, "INPUT.MAX_SIZE_TEST", size]
+    )
+    detector = checkpoint.build(cfg)
+    dataset = load_dataset(images)
+    if dataset.classes:
+        dataset.require_class_among(detector.classes, str(model))
+        if unlisted := missing_classes(detector.classes, dataset.classes):
+            logger.warning(
+                f"{dataset.name} has no id for {some_of(unlisted)}: they are only drawn."
+            )
+
+    detections = []
+    for record, name, found in zip(
+        dataset.records,
+        _picture_names(dataset),
+        detect(cfg, detector, dataset.records),
+        strict=True,
+    ):
+        detections.append(found)
+        picture = draw_detections(record["file_name"], found, detector.classes)
+        save_picture(picture, out / "pictures" / name)
+    results = coco_results(dataset, detections, detector.classes)
+    write_json(out / "predictions.json", results)
+    logger.info(
+        f"{len(results)} detections with a score above {threshold} in {len(detections)} images, at "
+        f"{cfg.INPUT.MAX_SIZE_TEST} pixels: {out / 'predictions.json'}, {out / 'pictures'}"
+    )
+    return results
+
+
+def evaluate_checkpoint(cfg: CfgNode) -> dict[str, Scores]:
+    """Score `MODEL.WEIGHTS` on `DATASETS.TEST`, in `eval/` so that a run's own record stays."""
+    if not cfg.MODEL.WEIGHTS or not cfg.DATASETS.TEST:
+        raise UserError("Evaluation needs MODEL.WEIGHTS FILE and DATASETS.TEST DATA.")
+    detector = read_checkpoint(cfg.MODEL.WEIGHTS).build(cfg)
+    datasets = [load_test_set(name) for name in cfg.DATASETS.TEST]
+    for dataset in datasets:
+        dataset.require_class_among(detector.classes, cfg.MODEL.WEIGHTS)
+    logger.info(f"Scoring {cfg.MODEL.WEIGHTS} at {cfg.INPUT.MAX_SIZE_TEST} pixels.")
+    return evaluate(cfg, detector, datasets, Path(cfg.OUTPUT_DIR).expanduser() / "eval")
+
+
+def _picture_names(dataset: Dataset) -> list[str]:
+    """Each image's path below their common folder. `a.png` gives `a.png.jpg`, beside `a.jpg`."""
+    files = [Path(os.path.abspath(record["file_name"])) for record in dataset.records]
+    root = os.path.commonpath([file.parent for file in files])
+    return [f"{file.relative_to(root)}{'' if file.suffix == '.jpg' else '.jpg'}" for file in files]

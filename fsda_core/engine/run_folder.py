@@ -1,0 +1,108 @@
+"""A run's output folder, in Detectron2's layout. Two experiments never mix in one."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from detectron2.config import CfgNode
+
+from ..checkpoint import Checkpoint, read_checkpoint, save_checkpoint
+from ..config import flatten, read_file
+from ..data import Dataset
+from ..errors import UserError, some_of
+from ..files import require_unused, write_text
+from ..modeling import YOLOv5
+
+FORMAT_VERSION = 1
+OUTPUTS = ("config.yaml", "log.txt", "metrics.json", "last_checkpoint", "model_*.pth", "inference")
+USED_FOLDER_REMEDY = "Pass --resume to continue that run, or choose another folder."
+
+# What may differ on resuming. RUN.INPUT_DIGEST stands for the paths, so that files can move.
+_FREE_KEYS = (
+    "OUTPUT_DIR",
+    "MODEL.WEIGHTS",
+    "MODEL.DEVICE",
+    "DATASETS.TRAIN",
+    "DATASETS.SHOTS",
+    "DATASETS.TEST",
+    "DATALOADER.NUM_WORKERS",
+    "DATALOADER.CACHE_MB",
+    "SOLVER.CHECKPOINT_PERIOD",
+    "SOLVER.PRECISION",
+    "TEST.EVAL_PERIOD",
+)
+
+
+class RunFolder:
+    def __init__(self, cfg: CfgNode) -> None:
+        self.cfg = cfg
+        self.path = Path(cfg.OUTPUT_DIR)
+        self.config = self.path / "config.yaml"
+        self.final_model = self.path / "model_final.pth"
+        self._tag = self.path / "last_checkpoint"
+
+    def latest(self) -> Path | None:
+        if self.final_model.exists():
+            return self.final_model
+        return self.path / self._tag.read_text().strip() if self._tag.exists() else None
+
+    def claim(self, resume: bool) -> Checkpoint | None:
+        """Check that this run may write here, and return what it continues from, if anything."""
+        saved = read_file(self.config) if resume and self.config.exists() else {}
+        if not saved.get("RUN.FORMAT_VERSION"):
+            remedy = "It is not a run of fsda's: choose another folder."
+            require_unused(self.path, OUTPUTS, remedy if resume else USED_FOLDER_REMEDY)
+            return None
+        if saved["RUN.FORMAT_VERSION"] != FORMAT_VERSION:
+            raise UserError(f"{self.path} was written by a newer fsda. Upgrade fsda to resume it.")
+        if (latest := self.latest()) is None:
+            return None
+        if changes := self._changes_since(saved):
+            raise UserError(
+                f"Cannot resume the run in {self.path}, because this one differs: "
+                f"{some_of(changes)}. Repeat its settings, or choose another folder."
+            )
+        return read_checkpoint(latest)
+
+    def save_config(self) -> None:
+        write_text(self.config, self.cfg.dump())
+
+    def save_progress(self, detector: YOLOv5, training: dict[str, Any]) -> None:
+        """Save a checkpoint to resume from, in the place of the previous one."""
+        previous, path = self.latest(), self.path / f"model_{training['iteration']:07d}.pth"
+        save_checkpoint(path, self.cfg, detector, training)
+        write_text(self._tag, path.name)
+        if previous not in (None, path) and previous in self.path.glob("model_[0-9]*.pth"):
+            previous.unlink()
+
+    def save_final(self, detector: YOLOv5) -> None:
+        save_checkpoint(self.final_model, self.cfg, detector)
+        write_text(self._tag, self.final_model.name)
+
+    def _changes_since(self, saved: dict[str, Any]) -> list[str]:
+        changes = []
+        for key, value in flatten(self.cfg).items():
+            if key in saved and key not in _FREE_KEYS and _as_lists(value) != saved[key]:
+                inputs = "the training labels or the starting weights have changed"
+                changes.append(
+                    inputs if key == "RUN.INPUT_DIGEST" else f"{key} was {saved[key]}, is {value}"
+                )
+        return changes
+
+
+def input_digest(weights: str, datasets: Sequence[Dataset]) -> str:
+    """A hash of the starting weights and of the training images' names and labels."""
+    digest = hashlib.sha256()
+    for tensor in read_checkpoint(weights).state.values() if weights else ():
+        digest.update(tensor.numpy().tobytes())
+    for dataset in datasets:
+        for record in dataset.records:
+            boxes = [(dataset.classes[b["category_id"]], b["bbox"]) for b in record["annotations"]]
+            digest.update(repr((Path(record["file_name"]).name, boxes)).encode())
+    return f"sha256:{digest.hexdigest()}"
+
+
+def _as_lists(value: Any) -> Any:
+    """`value` as it reads back from YAML, which has no tuples."""
+    return [_as_lists(item) for item in value] if isinstance(value, list | tuple) else value

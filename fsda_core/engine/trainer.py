@@ -1,0 +1,265 @@
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.engine import HookBase, TrainerBase, hooks
+from detectron2.utils import comm
+from detectron2.utils.env import seed_all_rng
+from detectron2.utils.events import JSONWriter, TensorboardXWriter
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from ..checkpoint import read_checkpoint
+from ..config import complete_config, get_cfg, merge_overrides, merge_values, read_file, require
+from ..config.machine import leaves_gpu_unused, loader_workers, training_dtype
+from ..data import Dataset, Domain
+from ..data.batches import Augmentation, Batch, Batches, split_batch
+from ..data.catalog import absolute_name
+from ..data.coco import to_coco
+from ..data.pool import ImagePool
+from ..errors import UserError
+from ..evaluation import Scores, evaluate
+from ..files import write_json
+from ..log import log_to_file, logger
+from ..modeling import YOLOv5
+from ..modeling.yolo.augmentation import YoloAugmentation
+from . import run_folder
+from .ema import MovingAverage
+from .initialization import initialize_detector
+from .progress import Progress
+from .pseudo_labels import pseudo_label
+from .run_data import RunData, labelled_classes
+from .solver import build_optimizer, learning_rate
+
+
+class Trainer(TrainerBase):
+    """
+    Trains a plain detector on the source, the shots or both.
+
+    Constructing one reads and checks everything and writes nothing; :meth:`run` trains. A project
+    overrides :meth:`default_config`, :meth:`check_config`, :meth:`build_training_model` and
+    :meth:`build_augmentation`.
+    """
+
+    @classmethod
+    def default_config(cls) -> CfgNode:
+        return get_cfg()
+
+    @classmethod
+    def check_config(cls, cfg: CfgNode) -> None:
+        complete_config(cfg)
+
+    @classmethod
+    def load_config(cls, config_file: str | Path = "", *overrides: Sequence[Any]) -> CfgNode:
+        """
+        The defaults, then the settings stored in `MODEL.WEIGHTS`, then the file, then each list of
+        `KEY VALUE` pairs.
+        """
+        from_file = read_file(config_file) if config_file else {}
+
+        def overlaid(cfg: CfgNode) -> CfgNode:
+            merge_values(cfg, from_file, str(config_file))
+            for pairs in overrides:
+                merge_overrides(cfg, pairs)
+            return cfg
+
+        cfg = cls.default_config()
+        if weights := overlaid(cls.default_config()).MODEL.WEIGHTS:
+            read_checkpoint(weights).merge_into(cfg)
+        cls.check_config(overlaid(cfg))
+        return cfg
+
+    def build_training_model(self, detector: YOLOv5) -> nn.Module:
+        """The module that turns a batch into losses. Only `detector` is saved for users."""
+        return detector
+
+    def build_augmentation(self, pool: ImagePool) -> Augmentation:
+        return YoloAugmentation(self.cfg, pool)
+
+    def __init__(self, cfg: CfgNode, resume: bool = False, data: RunData | None = None) -> None:
+        """`data` saves reading the sets that `cfg` names again."""
+        super().__init__()
+        self.cfg = cfg = cfg.clone()
+        cfg.defrost()
+        self.check_config(cfg)
+        shared_evenly = cfg.SOLVER.IMS_PER_BATCH % comm.get_world_size() == 0
+        require(cfg, "SOLVER.IMS_PER_BATCH", shared_evenly, "a multiple of the process count")
+        self.data = data or RunData.load(cfg)
+        self.training_sets = self.data.training_sets(cfg)
+        datasets = [dataset for sets in self.training_sets.values() for dataset in sets]
+        cfg.DATASETS.PSEUDO_LABELS.ENABLED = not all(dataset.labelled for dataset in datasets)
+        if cfg.DATASETS.PSEUDO_LABELS.ENABLED and not cfg.MODEL.FROM_SOURCE_MODEL:
+            raise UserError("Shots without labels need a source detector: MODEL.FROM_SOURCE_MODEL.")
+
+        seed_all_rng(cfg.SEED)
+        self.detector = initialize_detector(cfg, datasets)
+        known = [*self.detector.classes, *labelled_classes(self.data.shots)]
+        for test in self.data.tests:
+            test.require_class_among(list(dict.fromkeys(known)), "the detector")
+        self._record_inputs(datasets)
+        cfg.freeze()
+        self.folder = run_folder.RunFolder(cfg)
+        self._resumed = self.folder.claim(resume)
+        if cfg.DATASETS.PSEUDO_LABELS.ENABLED:
+            classes = labelled_classes(self.data.source) or self.detector.classes
+            shots = pseudo_label(cfg, self.detector, self.data.shots, classes)
+            self.training_sets[Domain.TARGET] = [shots]
+
+        self.model = self.build_training_model(self.detector).to(self.detector.device).train()
+        self.optimizer = build_optimizer(cfg, self.model)
+        self.average = MovingAverage(self.detector, cfg.SOLVER.EMA.DECAY, cfg.SOLVER.EMA.RAMP_ITERS)
+        self.dtype = training_dtype(cfg)
+        self.scaler = torch.amp.GradScaler(
+            self.detector.device.type, enabled=self.dtype == torch.float16
+        )
+        self._scores: dict[str, Scores] = {}
+
+    def run(self, later_steps: int = 0) -> dict[str, Scores]:
+        """
+        Train, save `model_final.pth`, and return its scores on each test set (in the main process).
+
+        Args:
+            later_steps: steps that the command takes after this run, for the estimate of time left.
+        """
+        comm.synchronize()  # every process has checked the folder before the first one writes
+        if comm.is_main_process():
+            self.folder.save_config()
+        suffix = "" if comm.is_main_process() else f".rank{comm.get_rank()}"
+        self.folder.path.mkdir(parents=True, exist_ok=True)
+        with log_to_file(self.folder.path / f"log.txt{suffix}"):
+            self._restore()
+            if self.start_iter < self.cfg.SOLVER.MAX_ITER:
+                self._announce()
+                self.register_hooks(self._build_hooks(later_steps))
+                self._batches = self._build_batches()
+                self._parallel_model = _parallel(self.model)
+                self.train(self.start_iter, self.cfg.SOLVER.MAX_ITER)
+            elif comm.is_main_process():
+                self._finish()
+        comm.synchronize()
+        return self._scores
+
+    def run_step(self) -> None:
+        start = time.perf_counter()
+        batch = next(self._batches)
+        data_time = time.perf_counter() - start
+        rate = learning_rate(self.cfg, self.iter)
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate
+
+        with torch.autocast(self.detector.device.type, self.dtype, self.dtype != torch.float32):
+            losses = self._parallel_model(batch)
+        values = torch.stack(list(losses.values()))
+        if not values.isfinite().all():
+            raise UserError(
+                f"The loss is not finite at step {self.iter + 1}. Lower SOLVER.BASE_LR, or pass "
+                "SOLVER.PRECISION float32."
+            )
+        self.scaler.scale(values.sum()).backward()
+        self.scaler.unscale_(self.optimizer)
+        nn.utils.clip_grad_norm_(self.model.parameters(), self.cfg.SOLVER.MAX_GRAD_NORM)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        self.average.update(self.detector, self.iter + 1)
+
+        logged = dict(zip(losses, values.tolist(), strict=True))
+        self.storage.put_scalars(total_loss=sum(logged.values()), data_time=data_time, **logged)
+        self.storage.put_scalar("lr", rate, smoothing_hint=False)
+
+    def _record_inputs(self, datasets: Sequence[Dataset]) -> None:
+        """Make `config.yaml` tell which files the run used, from any working directory."""
+        cfg = self.cfg
+        cfg.RUN.FORMAT_VERSION = run_folder.FORMAT_VERSION
+        cfg.RUN.INPUT_DIGEST = run_folder.input_digest(cfg.MODEL.WEIGHTS, datasets)
+        cfg.OUTPUT_DIR = str(Path(cfg.OUTPUT_DIR).expanduser().absolute())
+        for key in ("TRAIN", "SHOTS", "TEST"):
+            cfg.DATASETS[key] = tuple(map(absolute_name, cfg.DATASETS[key]))
+
+    def _restore(self) -> None:
+        if self._resumed is None:
+            return
+        self.average.model.load_state_dict(self._resumed.state)
+        if (training := self._resumed.training) is None:
+            logger.info(f"{self._resumed.path} is already trained.")
+            self.start_iter = self.cfg.SOLVER.MAX_ITER
+            return
+        logger.info(f"Resuming from {self._resumed.path}.")
+        self.start_iter = training["iteration"] + 1
+        for name, part in self._stateful_parts().items():
+            if training[name]:  # a scaler that was not in use saved nothing
+                part.load_state_dict(training[name])
+
+    def _stateful_parts(self) -> dict[str, Any]:
+        return {"model": self.model, "optimizer": self.optimizer, "scaler": self.scaler}
+
+    def _announce(self) -> None:
+        cfg = self.cfg
+        if leaves_gpu_unused(cfg):
+            logger.warning("Training on the CPU, though there is a GPU. See docs/installation.md.")
+        if cfg.DATASETS.PSEUDO_LABELS.ENABLED and comm.is_main_process():
+            (shots,) = self.training_sets[Domain.TARGET]
+            write_json(self.folder.path / "pseudo_labels.json", to_coco(shots))
+            logger.warning(
+                f"The shots are unlabelled. The source model finds in {shots.summary()}."
+            )
+        parts = " + ".join(f"{n} {domain.name.lower()}" for domain, n in self._counts().items())
+        logger.info(
+            f"{cfg.SOLVER.MAX_ITER} steps of {parts} images at {cfg.INPUT.MAX_SIZE_TRAIN} pixels, "
+            f"on {cfg.MODEL.DEVICE} in {str(self.dtype).removeprefix('torch.')}."
+        )
+
+    def _counts(self) -> dict[Domain, int]:
+        size, share = self.cfg.SOLVER.IMS_PER_BATCH, self.cfg.DATALOADER.TARGET_SHARE
+        return split_batch(size, list(self.training_sets), share)
+
+    def _build_batches(self) -> Iterator[Batch]:
+        cfg, workers = self.cfg, loader_workers(self.cfg)
+        records = {
+            domain: [record for d in datasets for record in d.records_for(cfg.MODEL.CLASSES)]
+            for domain, datasets in self.training_sets.items()
+        }
+        cache_bytes = cfg.DATALOADER.CACHE_MB * 2**20 // max(workers, 1)
+        pool = ImagePool(records, cfg.INPUT.MAX_SIZE_TRAIN, cache_bytes)
+        place = (comm.get_rank(), comm.get_world_size())
+        batches = Batches(pool, self.build_augmentation(pool), self._counts(), cfg.SEED, *place)
+        return batches.stream(range(self.start_iter, cfg.SOLVER.MAX_ITER), workers)
+
+    def _build_hooks(self, later_steps: int) -> list[HookBase]:
+        if not comm.is_main_process():
+            return []
+        folder = self.folder.path
+        writers = [JSONWriter(str(folder / "metrics.json")), TensorboardXWriter(str(folder))]
+        saver = hooks.CallbackHook(after_step=lambda _: self._save_and_score())
+        return [Progress(later_steps), saver, hooks.PeriodicWriter(writers)]
+
+    def _save_and_score(self) -> None:
+        done, score_period = self.iter + 1, self.cfg.TEST.EVAL_PERIOD
+        if done == self.max_iter:
+            self._finish()
+        else:
+            if done % self.cfg.SOLVER.CHECKPOINT_PERIOD == 0:
+                parts = {name: part.state_dict() for name, part in self._stateful_parts().items()}
+                self.folder.save_progress(self.average.model, {"iteration": self.iter, **parts})
+            if not score_period or done % score_period:
+                return
+            self._score()
+        for name, scores in self._scores.items():
+            prefix = f"{name}/bbox" if len(self._scores) > 1 else "bbox"
+            scalars = {f"{prefix}/{key}": value for key, value in scores.items()}
+            self.storage.put_scalars(**scalars, smoothing_hint=False)
+
+    def _finish(self) -> None:
+        self.folder.save_final(self.average.model)
+        self._score()
+
+    def _score(self) -> None:
+        folder = self.folder.path / "inference"
+        self._scores = evaluate(self.cfg, self.average.model, self.data.tests, folder)
+
+
+def _parallel(model: nn.Module) -> nn.Module:
+    return DistributedDataParallel(model) if comm.get_world_size() > 1 else model

@@ -1,0 +1,78 @@
+"""COCO's results format and scores, with the detector's classes matched to the set's by name."""
+
+import contextlib
+import io
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from detectron2.structures import Instances
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from ..data import Dataset
+from ..data.classes import find_classes
+from ..data.coco import to_coco
+
+# AP, AP50 and AP75, then AP-<class> and AP50-<class>. From 0 to 100.
+Scores = dict[str, float]
+
+
+def coco_results(
+    dataset: Dataset, detections: Sequence[Instances], classes: Sequence[str]
+) -> list[dict[str, Any]]:
+    """
+    Detections in COCO's results format, under the set's own ids. Classes that it lacks are left
+    out. For a set that names no classes, `classes` are numbered from 1.
+    """
+    names = dataset.classes or classes
+    category_ids: Sequence[int | str] = dataset.category_ids or range(1, len(classes) + 1)
+    return [
+        {
+            "image_id": dataset.records[image]["image_id"],
+            "category_id": category_ids[category],
+            "bbox": bbox,
+            "score": score,
+            "file_name": dataset.records[image]["file_name"],
+            "category_name": names[category],
+        }
+        for image, category, bbox, score in _rows(detections, find_classes(classes, names))
+    ]
+
+
+def coco_scores(
+    dataset: Dataset, detections: Sequence[Instances], classes: Sequence[str], max_detections: int
+) -> Scores:
+    """The mean is over every class with boxes in the set; one not in `classes` scores 0."""
+    results = [
+        {"image_id": image + 1, "category_id": category + 1, "bbox": bbox, "score": score}
+        for image, category, bbox, score in _rows(
+            detections, find_classes(classes, dataset.classes)
+        )
+    ]
+    with contextlib.redirect_stdout(io.StringIO()):
+        truth = COCO()
+        truth.dataset = to_coco(dataset)
+        truth.createIndex()
+        evaluation = COCOeval(truth, truth.loadRes(results) if results else COCO(), "bbox")
+        params = evaluation.params
+        params.maxDets, params.areaRng = [max_detections], params.areaRng[:1]
+        evaluation.evaluate()
+        evaluation.accumulate()
+    scored = [dataset.classes.index(name) for name in dataset.box_counts()]
+    # [IoU thresholds from 0.5 to 0.95, classes]
+    table = 100 * evaluation.eval["precision"][..., 0, 0].mean(axis=1)[:, scored]
+    scores = {"AP": table.mean(), "AP50": table[0].mean(), "AP75": table[5].mean()}
+    for name, column in zip(dataset.box_counts(), table.T, strict=True):
+        scores |= {f"AP-{name}": column.mean(), f"AP50-{name}": column[0]}
+    return {key: float(value) for key, value in scores.items()}
+
+
+def _rows(
+    detections: Sequence[Instances], categories: Sequence[int | None]
+) -> Iterator[tuple[int, int, list[float], float]]:
+    """(image index, category, [x, y, width, height], score) for each class that has a category."""
+    for image, found in enumerate(detections):
+        fields = (found.pred_boxes.tensor, found.scores, found.pred_classes)
+        for (x0, y0, x1, y1), score, index in zip(*(f.tolist() for f in fields), strict=True):
+            if (category := categories[index]) is not None:
+                yield image, category, [x0, y0, x1 - x0, y1 - y0], score

@@ -1,0 +1,52 @@
+from collections.abc import Sequence
+from pathlib import Path
+
+from detectron2.config import CfgNode
+
+from ..data import Dataset, load_dataset
+from ..data.classes import missing_classes
+from ..data.dataset import objects
+from ..errors import some_of
+from ..files import write_json
+from ..log import logger
+from ..modeling import YOLOv5
+from .coco import Scores, coco_results, coco_scores
+from .inference import detect
+
+
+def load_test_set(data: str) -> Dataset:
+    dataset = load_dataset(data)
+    dataset.require_boxes("A test set needs labels: give its COCO file.")
+    return dataset
+
+
+def evaluate(
+    cfg: CfgNode, detector: YOLOv5, datasets: Sequence[Dataset], folder: Path
+) -> dict[str, Scores]:
+    """Score a detector on each set. Its detections and scores go to a folder of the set's name."""
+    results: dict[str, Scores] = {}
+    cap = detector.selector.max_detections
+    for dataset in datasets:
+        _warn_of_lost_boxes(dataset, detector.classes, cap)
+        detections = list(detect(cfg, detector, dataset.records))
+        scores = coco_scores(dataset, detections, detector.classes, cap)
+        name = Path(dataset.name).stem
+        while name in results:
+            name += f"-{len(results) + 1}"
+        results[name] = scores
+        found = coco_results(dataset, detections, detector.classes)
+        write_json(folder / name / "coco_instances_results.json", found)
+        write_json(folder / name / "scores.json", scores, indent=2)
+        figures = "  ".join(f"{key} {scores[key]:.2f}" for key in ("AP", "AP50", "AP75"))
+        logger.info(f"{name}: {figures}  (COCO protocol, up to {cap} detections an image)")
+    return results
+
+
+def _warn_of_lost_boxes(dataset: Dataset, classes: Sequence[str], cap: int) -> None:
+    if unknown := missing_classes(list(dataset.box_counts()), classes):
+        logger.warning(f"The detector lacks {some_of(unknown)} of {dataset.name}: they score 0.")
+    if (most := max(len(objects(record)) for record in dataset.records)) > cap:
+        logger.warning(
+            f"An image of {dataset.name} has {most} boxes, and only {cap} can be found. "
+            "Raise TEST.DETECTIONS_PER_IMAGE."
+        )

@@ -1,0 +1,42 @@
+"""The one logger that the core and the projects write to."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+logger = logging.getLogger("fsda")
+logger.setLevel(logging.INFO)
+
+
+class _ConsoleFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+
+
+@contextmanager
+def _handled_by(handler: logging.Handler, source: logging.Logger = logger) -> Iterator[None]:
+    source.addHandler(handler)
+    try:
+        yield
+    finally:
+        source.removeHandler(handler)
+        handler.close()
+
+
+@contextmanager
+def log_to_console() -> Iterator[None]:
+    handler = logging.StreamHandler(sys.stdout)
+    handler.setFormatter(_ConsoleFormatter())
+    # Left without a handler, Detectron2's loop prints a traceback for any error that ends it.
+    with _handled_by(handler), _handled_by(logging.NullHandler(), logging.getLogger("detectron2")):
+        yield
+
+
+@contextmanager
+def log_to_file(path: Path) -> Iterator[None]:
+    handler = logging.FileHandler(path, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("[%(asctime)s] %(levelname)s: %(message)s"))
+    with _handled_by(handler):
+        yield

@@ -1,0 +1,148 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from detectron2.structures import Instances
+from torch import Tensor
+from torch.nn import functional as F
+from torchvision.ops import box_convert, complete_box_iou_loss
+
+from .assignment import assign
+from .head import FIRST_CLASS, OBJECTNESS, YoloHead, decode_boxes
+
+_LEVEL_BALANCE = (4.0, 1.0, 0.4)
+_MIN_SIDE = 1e-3  # pixels; CIoU divides by the predicted height
+
+
+class _Targets(NamedTuple):
+    """The K boxes of a batch."""
+
+    image: Tensor
+    boxes: Tensor
+    classes: Tensor
+    box_weight: Tensor
+    class_weight: Tensor
+    objectness_weight: Tensor
+
+
+@dataclass(frozen=True)
+class YoloLoss:
+    """
+    YOLOv5's three losses, as means over the batch.
+
+    Two optional `Instances` fields weigh single boxes: `gt_box_weight` in regression, and
+    `gt_cls_weight` in classification. With one class there is no class loss, and telling object
+    from background is the classification, so `gt_cls_weight` then applies to objectness.
+    """
+
+    box_weight: float
+    objectness_weight: float
+    class_weight: float
+
+    def __call__(
+        self,
+        head: YoloHead,
+        logits: Sequence[Tensor],
+        instances: Sequence[Instances],
+        image_weights: Tensor | None = None,
+    ) -> dict[str, Tensor]:
+        """
+        Args:
+            logits: the head's output.
+            image_weights: `[N]`; an image with weight 0 teaches nothing, not even background.
+        """
+        if image_weights is None:
+            image_weights = logits[0].new_ones(len(instances))
+        targets = _gather(instances, image_weights, head.num_classes)
+        levels = zip(logits, head.anchors, head.strides, strict=True)
+        box, objectness, classes = torch.stack(
+            [_level_losses(*level, targets, image_weights) for level in levels], dim=1
+        )
+        balance = objectness.new_tensor(_LEVEL_BALANCE)
+        losses = {
+            "loss_box": self.box_weight * box.sum(),
+            "loss_obj": self.objectness_weight * (balance * objectness).sum(),
+        }
+        if head.num_classes > 1:
+            losses["loss_cls"] = self.class_weight * classes.sum()
+        return losses
+
+
+def _gather(instances: Sequence[Instances], image_weights: Tensor, num_classes: int) -> _Targets:
+    def weights(field: str) -> Tensor:
+        return torch.cat(
+            [x.get(field) if x.has(field) else image_weights.new_ones(len(x)) for x in instances]
+        )
+
+    counts = torch.tensor([len(x) for x in instances], device=image_weights.device)
+    image = torch.repeat_interleave(counts)
+    class_weight = weights("gt_cls_weight")
+    return _Targets(
+        image=image,
+        boxes=torch.cat([x.gt_boxes.tensor for x in instances]),
+        classes=torch.cat([x.gt_classes for x in instances]),
+        box_weight=weights("gt_box_weight") * image_weights[image],
+        class_weight=class_weight * image_weights[image],
+        objectness_weight=class_weight if num_classes == 1 else torch.ones_like(class_weight),
+    )
+
+
+def _level_losses(
+    logits: Tensor, anchors: Tensor, stride: int, targets: _Targets, image_weights: Tensor
+) -> Tensor:
+    """One level's box, objectness and class losses, as a tensor of three."""
+    _, num_anchors, height, width, _ = logits.shape
+    centred = box_convert(targets.boxes, "xyxy", "cxcywh")
+    box, anchor, cell = assign(centred, anchors, stride, (height, width))
+    image, (column, row) = targets.image[box], cell.T
+    matched = logits[image, anchor, row, column]
+
+    centres, sizes = decode_boxes(matched[:, :4], cell, anchors[anchor], stride).split(2, dim=1)
+    predicted = box_convert(torch.cat([centres, sizes.clamp(min=_MIN_SIDE)], 1), "cxcywh", "xyxy")
+    box_losses = complete_box_iou_loss(predicted, targets.boxes[box])
+
+    class_logits = matched[:, FIRST_CLASS:]
+    one_hot = F.one_hot(targets.classes[box], class_logits.shape[1]).to(class_logits.dtype)
+    class_losses = F.binary_cross_entropy_with_logits(class_logits, one_hot, reduction="none")
+
+    objectness_loss = _objectness_loss(
+        logits[..., OBJECTNESS],
+        slot=((image * num_anchors + anchor) * height + row) * width + column,
+        quality=(1 - box_losses.detach()).clamp(min=0),
+        weight=targets.objectness_weight[box],
+        image_weights=image_weights,
+    )
+    box_loss = _weighted_mean(box_losses, targets.box_weight[box])
+    class_loss = _weighted_mean(class_losses.mean(1), targets.class_weight[box])
+    return torch.stack([box_loss, objectness_loss, class_loss])
+
+
+def _objectness_loss(
+    logits: Tensor, slot: Tensor, quality: Tensor, weight: Tensor, image_weights: Tensor
+) -> Tensor:
+    """
+    Args:
+        logits: `[N,A,H,W]`.
+        slot, quality, weight: for each match, its flat index into `logits`, its CIoU and its box's
+            weight.
+    """
+    logits = logits.flatten(1)
+
+    def best_per_slot(values: Tensor) -> Tensor:
+        best = logits.new_zeros(logits.numel()).scatter_reduce(0, slot, values, "amax")
+        return best.view_as(logits)
+
+    # Where boxes share a slot, YOLOv5 keeps whichever was written last. The best is deterministic.
+    target = best_per_slot(quality * (weight > 0))
+    positive, kept = best_per_slot(torch.ones_like(weight)), best_per_slot(weight)
+    # A masked slot is left out, not taught as background. The kept ones take over its share,
+    # or the background would outweigh them and all scores would sink.
+    boost = (image_weights @ positive.sum(1)) / (image_weights @ kept.sum(1)).clamp(min=1e-6)
+    slot_weights = torch.where(positive > 0, kept * boost, 1.0)
+    losses = F.binary_cross_entropy_with_logits(logits, target, slot_weights, reduction="none")
+    return _weighted_mean(losses.mean(1), image_weights)
+
+
+def _weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
+    return (values * weights).sum() / weights.sum().clamp(min=1e-6)

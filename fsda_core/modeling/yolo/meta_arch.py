@@ -1,0 +1,137 @@
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_backbone, detector_postprocess
+from detectron2.structures import Instances
+from torch import Tensor, nn
+
+from ...config import require, require_range
+from ...data.transforms import PADDING_GREY
+from .head import YoloHead
+from .inference import DetectionSelector
+from .loss import YoloLoss
+from .neck import PathAggregationNeck
+from .spec import STRIDES, YoloSpec
+
+_COARSEST_STRIDE = max(STRIDES.values())
+
+
+@META_ARCH_REGISTRY.register()
+class YOLOv5(nn.Module):
+    """
+    Takes Detectron2's batched inputs, with RGB images in 0..255. Returns a dict of losses in
+    training, and otherwise one `{"instances": Instances}` for each image, at its original size.
+
+    A wrapper that needs the feature maps calls :meth:`extract_features`, then :meth:`losses`.
+    """
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        classes: Sequence[str],
+        backbone: Backbone,
+        neck: PathAggregationNeck,
+        head: YoloHead,
+        loss: YoloLoss,
+        selector: DetectionSelector,
+    ) -> None:
+        super().__init__()
+        self.classes = list(classes)
+        self.backbone = backbone
+        self.neck = neck
+        self.head = head
+        self.loss = loss
+        self.selector = selector
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        yolo = cfg.MODEL.YOLO
+        num_classes = len(cfg.MODEL.CLASSES)
+        require(cfg, "MODEL.CLASSES", num_classes > 0, "the names of the detector's classes")
+        require_range(cfg, "MODEL.YOLO.SCORE_THRESH_TEST", 0, 1)
+        require_range(cfg, "MODEL.YOLO.NMS_THRESH_TEST", 0, 1)
+        backbone = build_backbone(cfg)
+        neck = PathAggregationNeck(YoloSpec.from_config(cfg), backbone.output_shape())
+        return {
+            "classes": cfg.MODEL.CLASSES,
+            "backbone": backbone,
+            "neck": neck,
+            "head": YoloHead(neck.out_channels, anchors_from_config(cfg), num_classes),
+            "loss": YoloLoss(
+                yolo.BOX_LOSS_WEIGHT,
+                yolo.OBJECTNESS_LOSS_WEIGHT * (cfg.INPUT.MAX_SIZE_TRAIN / 640) ** 2,
+                yolo.CLASS_LOSS_WEIGHT * num_classes / 80,
+            ),
+            "selector": DetectionSelector(
+                yolo.SCORE_THRESH_TEST,
+                yolo.NMS_THRESH_TEST,
+                yolo.MULTI_LABEL_TEST,
+                cfg.TEST.DETECTIONS_PER_IMAGE or 100,
+            ),
+        }
+
+    @property
+    def device(self) -> torch.device:
+        return self.head.anchors.device
+
+    def forward(self, batched_inputs: Sequence[dict[str, Any]]) -> Any:
+        if not self.training:
+            return [{"instances": self._detect(inputs)} for inputs in batched_inputs]
+        instances = [inputs["instances"].to(self.device) for inputs in batched_inputs]
+        return self.losses(self.extract_features(batched_inputs), instances)
+
+    def extract_features(self, batched_inputs: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
+        """The backbone's maps of a training batch, padded only right and below: boxes hold."""
+        images = [inputs["image"] for inputs in batched_inputs]
+        size = [_round_up(max(image.shape[axis] for image in images)) for axis in (1, 2)]
+        return self.backbone(self._to_canvas(images, size, top=0, left=0))
+
+    def losses(
+        self,
+        features: dict[str, Tensor],
+        instances: Sequence[Instances],
+        image_weights: Tensor | None = None,
+    ) -> dict[str, Tensor]:
+        """See :class:`YoloLoss` for the weights of boxes and images."""
+        logits = self.head(self.neck(features))
+        with torch.autocast(self.device.type, enabled=False):
+            return self.loss(self.head, logits, instances, image_weights)
+
+    def _detect(self, inputs: dict[str, Any]) -> Instances:
+        """One image at a time, so that its padding and its result do not depend on the batch."""
+        height, width = inputs["image"].shape[1:]
+        size = [_round_up(height), _round_up(width)]
+        top, left = (size[0] - height) // 2, (size[1] - width) // 2
+        canvas = self._to_canvas([inputs["image"]], size, top, left)
+        decoded = self.head.decode(self.head(self.neck(self.backbone(canvas))))[0]
+        decoded[:, :2] -= decoded.new_tensor([left, top])
+        detections = self.selector(decoded, (height, width))
+        return detector_postprocess(
+            detections, inputs.get("height", height), inputs.get("width", width)
+        )
+
+    def _to_canvas(self, images: Sequence[Tensor], size: list[int], top: int, left: int) -> Tensor:
+        canvas = torch.empty(
+            len(images), 3, *size, device=self.device, memory_format=torch.channels_last
+        ).fill_(PADDING_GREY)
+        for place, image in zip(canvas, images, strict=True):
+            place[:, top : top + image.shape[1], left : left + image.shape[2]] = image
+        return canvas.div_(255)
+
+
+def anchors_from_config(cfg: CfgNode) -> Tensor:
+    try:
+        anchors = torch.tensor(cfg.MODEL.YOLO.ANCHORS, dtype=torch.float32)
+    except (TypeError, ValueError):
+        anchors = torch.empty(0)
+    valid = anchors.ndim == 3 and anchors.shape[::2] == (3, 2) and bool((anchors > 0).all())
+    require(cfg, "MODEL.YOLO.ANCHORS", valid, "three equally long lists of [width, height]")
+    return anchors
+
+
+def _round_up(side: int) -> int:
+    return _COARSEST_STRIDE * math.ceil(side / _COARSEST_STRIDE)

@@ -1,0 +1,101 @@
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ._common import as_points, full_precision
+from .kmeans import checked_points, kmeans
+
+
+class GaussianMixture(NamedTuple):
+    weights: Tensor  # [k], summing to 1
+    means: Tensor  # [k,d]
+    covariances: Tensor  # [k,d] if diagonal, [k,d,d] if full
+
+    def log_prob(self, y: Tensor) -> Tensor:
+        """`[m,d]` -> `[m]`: the mixture's log-density."""
+        y = as_points(y, "y", self.means.shape[1]).to(self.means.dtype)
+        with full_precision(y):
+            return _joint_log_prob(self, y).logsumexp(0)
+
+
+@torch.no_grad()
+def fit_gmm(
+    x: Tensor,
+    k: int,
+    init: Tensor | None = None,
+    covariance: str = "diag",
+    max_iter: int = 100,
+    tol: float = 1e-3,
+    variance_floor: float = 1e-6,
+) -> GaussianMixture:
+    """
+    Fit a Gaussian mixture by expectation-maximisation. Deterministic.
+
+    Components start with equal weights and the per-dimension variance of all points.
+
+    Args:
+        x: `[n,d]` points, n >= 1.
+        init: `[k,d]` starting means; by default the centres of :func:`kmeans`.
+        covariance: "diag" or "full".
+        tol: stop once the mean log-likelihood changes by less than this.
+        variance_floor: added to every variance, as a fraction of the points' mean variance, so
+            that a component with one point keeps a finite density at any scale.
+    """
+    x, init = checked_points(x, k, init)
+    if covariance not in ("diag", "full"):
+        raise ValueError(f"covariance must be 'diag' or 'full', not {covariance!r}")
+    full = covariance == "full"
+    means = kmeans(x, k).centers if init is None else init
+    dtype = x.dtype
+    # Few points in many dimensions give covariances that float32 cannot factorise.
+    x = x.double() if full else x
+    with full_precision(x):
+        origin = x.mean(0)
+        x = x - origin
+        variances = x.square().mean(0)
+        floor = variance_floor * torch.where(variances.any(), variances.mean(), 1.0)
+        start = (variances + floor).repeat(k, 1)
+        mixture = GaussianMixture(
+            x.new_full((k,), 1 / k), means - origin, start.diag_embed() if full else start
+        )
+        previous = -math.inf
+        for _ in range(max_iter):
+            joint = _joint_log_prob(mixture, x)
+            mixture = _maximise(x, joint.softmax(0), floor, full)
+            likelihood = joint.logsumexp(0).mean().item()
+            if abs(likelihood - previous) < tol:
+                break
+            previous = likelihood
+    weights, means, covariances = mixture
+    # Full covariances stay in float64 for the same reason: rounding can make them indefinite.
+    return GaussianMixture(weights.to(dtype), (means + origin).to(dtype), covariances)
+
+
+def _joint_log_prob(mixture: GaussianMixture, x: Tensor) -> Tensor:
+    """`[k,n]`: the log of each component's weight times its density at each point."""
+    weights, means, covariances = mixture
+    offsets = (x - means[:, None]).to(covariances.dtype)  # [k,n,d]
+    if covariances.ndim == 2:
+        scales = covariances.sqrt()
+        whitened = offsets / scales[:, None]
+    else:
+        cholesky = torch.linalg.cholesky(covariances)
+        scales = cholesky.diagonal(dim1=1, dim2=2)
+        whitened = torch.linalg.solve_triangular(cholesky, offsets.mT, upper=False).mT
+    log_peak = weights.log() - scales.log().sum(1) - x.shape[1] / 2 * math.log(2 * math.pi)
+    return (log_peak[:, None] - whitened.square().sum(2) / 2).to(x.dtype)
+
+
+def _maximise(x: Tensor, responsibilities: Tensor, floor: Tensor, full: bool) -> GaussianMixture:
+    counts = responsibilities.sum(1) + 10 * torch.finfo(x.dtype).eps
+    shares = responsibilities / counts[:, None]  # [k,n]
+    means = shares @ x
+    offsets = x - means[:, None]
+    weighted = shares[:, :, None] * offsets
+    if full:
+        covariances = weighted.mT @ offsets + floor.expand(x.shape[1]).diag()
+    else:
+        covariances = (weighted * offsets).sum(1) + floor
+    return GaussianMixture(counts / counts.sum(), means, covariances)

@@ -1,0 +1,47 @@
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from ..checkpoint import read_checkpoint
+from ..data import Dataset
+from ..evaluation import detect
+from .pictures import DEFAULT_THRESHOLD, draw_detections, save_picture
+
+_COLUMNS = 4
+_TILE_SIDE = 384
+_CAPTION_HEIGHT = 28
+_GAP = 4
+
+
+def save_before_after(
+    models: Mapping[str, Path], dataset: Dataset, device: str, path: Path
+) -> None:
+    """
+    Draw a row of detections for each captioned checkpoint. The images are spread evenly over the
+    set, not picked for how they look.
+    """
+    count = min(_COLUMNS, len(dataset.records))
+    records = [
+        dataset.records[i] for i in np.linspace(0, len(dataset.records) - 1, count, dtype=int)
+    ]
+    rows = {}
+    for caption, model in models.items():
+        checkpoint = read_checkpoint(model)
+        overrides = ["MODEL.DEVICE", device, "MODEL.YOLO.SCORE_THRESH_TEST", DEFAULT_THRESHOLD]
+        cfg = checkpoint.config(overrides)
+        detections = detect(cfg, checkpoint.build(cfg), records)
+        rows[caption] = [
+            draw_detections(record["file_name"], found, cfg.MODEL.CLASSES, _TILE_SIDE)
+            for record, found in zip(records, detections, strict=True)
+        ]
+
+    row_height = _CAPTION_HEIGHT + max(tile.height for row in rows.values() for tile in row)
+    sheet = Image.new("RGB", (count * (_TILE_SIDE + _GAP) - _GAP, len(rows) * row_height), "white")
+    for index, (caption, row) in enumerate(rows.items()):
+        top = index * row_height
+        ImageDraw.Draw(sheet).text((_GAP, top + _GAP), caption, "black", ImageFont.load_default(18))
+        for column, tile in enumerate(row):
+            sheet.paste(tile, (column * (_TILE_SIDE + _GAP), top + _CAPTION_HEIGHT))
+    save_picture(sheet, path)

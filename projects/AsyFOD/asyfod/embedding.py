@@ -1,0 +1,25 @@
+"""Section 3.2.1: one embedding o for each ground-truth instance."""
+
+from collections.abc import Sequence
+
+from detectron2.modeling.poolers import convert_boxes_to_pooler_format
+from detectron2.structures import Instances
+from torch import Tensor, nn
+
+from fsda_core.ops import roi_avg_pool
+
+
+class InstanceEmbedder(nn.Module):
+    """The projection g, then the mean inside each box. Used in training only."""
+
+    def __init__(self, channels: int, stride: int) -> None:
+        super().__init__()
+        self.projection = nn.Sequential(
+            nn.Conv2d(channels, channels, 3, padding=1), nn.ReLU(), nn.BatchNorm2d(channels)
+        )
+        self.stride = stride
+
+    def forward(self, feature_map: Tensor, instances: Sequence[Instances]) -> Tensor:
+        """`[N,C,H,W]` and N images' `gt_boxes` -> `[K,C]`, in the images' order."""
+        rois = convert_boxes_to_pooler_format([image.gt_boxes for image in instances])
+        return roi_avg_pool(self.projection(feature_map), rois, 1 / self.stride)

@@ -1,0 +1,21 @@
+"""The AcroFOD baseline's directed optimisation, which filters whole images."""
+
+import torch
+from torch import Tensor
+
+
+@torch.no_grad()
+def far_source_images(feature_map: Tensor, is_target: Tensor, share: float) -> Tensor:
+    """
+    `[N,C,H,W]` and `[N]` -> an `[N]` mask of the `share` of source images whose mean feature is
+    farthest from the target images' mean.
+
+    AcroFOD ranks a whole epoch at once, which it has to hold in memory. This ranks each batch.
+    """
+    far = torch.zeros_like(is_target)
+    if is_target.any():
+        embeddings = feature_map.float().mean(dim=(2, 3))
+        source = (~is_target).nonzero()[:, 0]
+        distances = (embeddings[source] - embeddings[is_target].mean(0)).norm(dim=1)
+        far[source[distances.topk(round(share * len(source))).indices]] = True
+    return far

@@ -1,0 +1,117 @@
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.structures import Instances
+from detectron2.utils.events import get_event_storage
+from torch import Tensor, nn
+
+from fsda_core.data import Domain
+from fsda_core.modeling import YOLOv5
+
+from .alignment import Alignment
+from .config import supervises_target
+from .division import SourceDivider
+from .embedding import InstanceEmbedder
+from .image_filter import far_source_images
+from .masking import mask_dissimilar
+
+
+class AsyFOD(nn.Module):
+    """
+    One step of Algorithm 1, around a plain detector: a batch in, the losses of Eq. 12 out.
+
+    Without an `embedder` there is no division, alignment or masking, which gives the baselines.
+    Only the detector is saved, so `MODEL.META_ARCHITECTURE` keeps naming that.
+    """
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        detector: YOLOv5,
+        in_feature: str,
+        embedder: InstanceEmbedder | None,
+        divider: SourceDivider,
+        alignment: Alignment,
+        alpha: float,
+        ramp_steps: int,
+        masking: str,
+        filter_share: float,
+        supervise_target: bool,
+    ) -> None:
+        super().__init__()
+        self.detector = detector
+        self.in_feature = in_feature
+        self.embedder = embedder
+        self.divider = divider
+        self.alignment = alignment
+        self.alpha = alpha
+        self.ramp_steps = ramp_steps
+        self.masking = masking
+        self.filter_share = filter_share
+        self.supervise_target = supervise_target
+
+    @classmethod
+    def from_config(
+        cls, cfg: CfgNode, detector: YOLOv5, shot_classes: Sequence[int]
+    ) -> dict[str, Any]:
+        method, division, alignment = cfg.ASYFOD, cfg.ASYFOD.DIVISION, cfg.ASYFOD.ALIGNMENT
+        shape = detector.backbone.output_shape()[method.IN_FEATURE]
+        return {
+            "detector": detector,
+            "in_feature": method.IN_FEATURE,
+            "embedder": InstanceEmbedder(shape.channels, shape.stride) if method.ENABLED else None,
+            "divider": SourceDivider(
+                division.ESTIMATOR,
+                division.BETA,
+                division.NUM_CLUSTERS,
+                division.PER_CLASS,
+                tuple(shot_classes),
+            ),
+            "alignment": Alignment(
+                alignment.SOURCE_SET,
+                alignment.TARGET_SET,
+                alignment.STOP_GRADIENT,
+                alignment.MAX_INSTANCES,
+            ),
+            "alpha": alignment.ALPHA,
+            "ramp_steps": round(alignment.RAMP_FRACTION * cfg.SOLVER.MAX_ITER),
+            "masking": method.MASKING,
+            "filter_share": cfg.ACROFOD.FILTER_SHARE if cfg.ACROFOD.FILTER_ENABLED else 0.0,
+            "supervise_target": supervises_target(cfg),
+        }
+
+    def forward(self, batched_inputs: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
+        """Each input also needs its `domain`, and its `instances` need `gt_domain`."""
+        device = self.detector.device
+        instances = [inputs["instances"].to(device) for inputs in batched_inputs]
+        features = self.detector.extract_features(batched_inputs)
+        feature_map = features[self.in_feature]
+
+        losses = {}
+        if self.embedder is not None:
+            losses["loss_align"] = self._adapt(self.embedder(feature_map, instances), instances)
+
+        is_target = torch.tensor([x["domain"] == Domain.TARGET for x in batched_inputs]).to(device)
+        left_out = is_target & (not self.supervise_target)
+        if self.filter_share:
+            left_out |= far_source_images(feature_map, is_target, self.filter_share)
+        return self.detector.losses(features, instances, (~left_out).float()) | losses
+
+    def _adapt(self, embeddings: Tensor, instances: Sequence[Instances]) -> Tensor:
+        """Divide the source instances, mask the dissimilar ones, and return the alignment loss."""
+        classes = torch.cat([image.gt_classes for image in instances])
+        is_target = torch.cat([image.gt_domain for image in instances]) == Domain.TARGET
+        division = self.divider(embeddings, classes, is_target)
+        mask_dissimilar(instances, division.dissimilar, self.masking)
+        discrepancy = self.alignment(embeddings, division)
+
+        storage = get_event_storage()
+        storage.put_scalar("asyfod/mmd", discrepancy.item())
+        for name, members in division._asdict().items():
+            storage.put_scalar(f"asyfod/num_{name}", members.sum().item())
+        # The projection starts random, so at first its gradient says little.
+        ramp = min(1.0, (storage.iter + 1) / (self.ramp_steps + 1))
+        return self.alpha * ramp * discrepancy

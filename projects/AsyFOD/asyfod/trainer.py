@@ -1,0 +1,37 @@
+from detectron2.config import CfgNode, get_cfg
+from torch import nn
+
+from fsda_core.data import Domain
+from fsda_core.data.batches import Augmentation
+from fsda_core.data.classes import find_classes
+from fsda_core.data.pool import ImagePool
+from fsda_core.engine import Trainer
+from fsda_core.engine.run_data import labelled_classes
+from fsda_core.modeling import YOLOv5
+
+from .augmentation import DomainMixAugmentation
+from .config import add_asyfod_config, check_asyfod_config
+from .meta_arch import AsyFOD
+
+
+class AsyFODTrainer(Trainer):
+    """Trains AsyFOD and every baseline; they differ only in their configs."""
+
+    @classmethod
+    def default_config(cls) -> CfgNode:
+        cfg = get_cfg()
+        add_asyfod_config(cfg)
+        return cfg
+
+    @classmethod
+    def check_config(cls, cfg: CfgNode) -> None:
+        super().check_config(cfg)
+        check_asyfod_config(cfg)
+
+    def build_training_model(self, detector: YOLOv5) -> nn.Module:
+        names = labelled_classes(self.training_sets.get(Domain.TARGET, []))
+        indices = [index for index in find_classes(names, detector.classes) if index is not None]
+        return AsyFOD(self.cfg, detector, indices)
+
+    def build_augmentation(self, pool: ImagePool) -> Augmentation:
+        return DomainMixAugmentation(self.cfg, pool)

@@ -1,0 +1,8 @@
+_BASE_: "Base-YOLOv5.yaml"
+MODEL:
+  FROM_SOURCE_MODEL: True
+DATALOADER:
+  DOMAINS: ["source", "target"]
+SOLVER:
+  BASE_LR: 0.0005
+  MAX_ITER: 150

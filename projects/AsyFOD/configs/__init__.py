@@ -1,0 +1,1 @@
+"""The configs of AsyFOD and its baselines."""

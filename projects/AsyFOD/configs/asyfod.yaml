@@ -1,0 +1,3 @@
+_BASE_: "Base-Adaptation.yaml"
+ASYFOD:
+  ENABLED: True

@@ -1,0 +1,4 @@
+# The shots alone.
+_BASE_: "joint.yaml"
+DATALOADER:
+  DOMAINS: ["target"]

@@ -1,0 +1,1 @@
+"""The commands: one thin script each. Installed as `fsda_tools`."""

@@ -1,0 +1,77 @@
+#!/usr/bin/env python
+"""Train a detector on a labelled source set, and adapt it to a few images of the target domain."""
+
+import argparse
+import shlex
+import sys
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from fsda_core.command import command
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="fsda adapt",
+        description=__doc__,
+        epilog="DATA is a COCO JSON file or a name registered with Detectron2.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("--source", required=True, metavar="DATA", help="the labelled source set")
+    add("--shots", required=True, metavar="DATA", help="the target images; a folder if unlabelled")
+    add("--test", metavar="DATA", help="other labelled target images, used only for scores")
+    add("--out", required=True, metavar="DIR", help="the folder for the model, scores and pictures")
+    add(
+        "--weights",
+        metavar="FILE",
+        help="an fsda or YOLOv5 checkpoint to start source training from, or 'scratch' "
+        "(default: an ImageNet backbone, downloaded once)",
+    )
+    add("--source-model", metavar="FILE", help="a trained source detector: skips source training")
+    add(
+        "--method",
+        default="asyfod",
+        metavar="NAME",
+        help="asyfod (default), acrofod, joint, finetune or source-only",
+    )
+    add("--compare", action="store_true", help="also run the baselines")
+    add("--size", type=int, metavar="PX", help="long side (default: the checkpoint's, or 640)")
+    add("--source-steps", type=int, metavar="N", help="steps of source training (default: 1000)")
+    add("--steps", type=int, metavar="N", help="steps of adaptation (default: 150)")
+    add("--seed", type=int, metavar="S", help="(default: 0)")
+    add("--resume", action="store_true", help="continue the run in DIR, if there is one")
+    add("--num-gpus", type=int, default=1, metavar="N", help="processes on this machine")
+    add("--num-machines", type=int, default=1, metavar="N", help="they must all see DIR")
+    add("--machine-rank", type=int, default=0, metavar="R", help="this machine's, from 0")
+    add("--dist-url", default="auto", metavar="URL", help="tcp://HOST:PORT of machine 0")
+    add("overrides", nargs="*", metavar="KEY VALUE", help="config keys, for every stage")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    argv = sys.argv[1:] if argv is None else argv
+    options = vars(build_parser().parse_intermixed_args(argv))
+    layout = [options.pop(key) for key in ("num_gpus", "num_machines", "machine_rank", "dist_url")]
+    with command():
+        from fsda_core.engine import launch
+
+        launch(partial(run, options, argv), *layout)
+
+
+def run(options: dict[str, Any], argv: Sequence[str]) -> None:
+    from asyfod import adapt
+    from fsda_core.modeling.yolo.importer import UnsupportedModelError
+
+    try:
+        adapt(**options)
+    except UnsupportedModelError as error:
+        checkpoints = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        checkpoints.add_argument("--weights", "--source-model")
+        without_checkpoint = shlex.join(["fsda", "adapt", *checkpoints.parse_known_args(argv)[1]])
+        raise UnsupportedModelError(error.path, error.kind, without_checkpoint) from error
+
+
+if __name__ == "__main__":
+    main()

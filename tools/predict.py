@@ -1,0 +1,33 @@
+#!/usr/bin/env python
+"""Detect objects, and write predictions.json (COCO results format) and drawn pictures."""
+
+import argparse
+from collections.abc import Sequence
+
+from fsda_core.command import command
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="fsda predict", description=__doc__)
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="an fsda or YOLOv5 checkpoint")
+    add("images", metavar="INPUT", help="an image, a folder, a COCO file or a registered name")
+    add("--out", required=True, metavar="DIR", help="the folder to write into")
+    add(
+        "--threshold",
+        type=float,
+        metavar="T",
+        help="the lowest score to report (default: 0.25; use 0.001 to compute AP)",
+    )
+    add("--size", type=int, metavar="PX", help="long side to scale to (default: the model's)")
+    args = parser.parse_args(argv)
+    if args.threshold is not None and not 0 <= args.threshold <= 1:
+        parser.error("--threshold must be from 0 to 1")
+    with command():
+        from fsda_core.engine import predict
+
+        predict(**vars(args))
+
+
+if __name__ == "__main__":
+    main()

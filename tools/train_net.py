@@ -1,0 +1,57 @@
+#!/usr/bin/env python
+"""Train or evaluate one config. The same as `fsda train`."""
+
+from argparse import Namespace
+from collections.abc import Sequence
+from functools import partial
+
+from fsda_core.command import command
+
+EXAMPLES = """
+examples:
+  fsda train --config-file projects/AsyFOD/configs/source-only.yaml \\
+      DATASETS.TRAIN source.json OUTPUT_DIR output/source
+  fsda train --eval-only MODEL.WEIGHTS output/source/model_final.pth DATASETS.TEST test.json
+"""
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    with command():
+        from detectron2.engine import default_argument_parser
+
+        from fsda_core.engine import launch
+
+        parser = default_argument_parser(EXAMPLES)
+        parser.prog = "fsda train"
+        args = parser.parse_args(argv)
+        if args.eval_only:
+            evaluate(args)
+        elif not args.config_file:
+            parser.error("training needs --config-file")
+        else:
+            machines = (args.num_machines, args.machine_rank, args.dist_url)
+            launch(partial(train, args), args.num_gpus, *machines)
+
+
+def train(args: Namespace) -> None:
+    from asyfod import AsyFODTrainer
+
+    AsyFODTrainer(AsyFODTrainer.load_config(args.config_file, args.opts), args.resume).run()
+
+
+def evaluate(args: Namespace) -> None:
+    from asyfod import AsyFODTrainer
+    from fsda_core.engine import evaluate_checkpoint
+    from fsda_core.engine.run_folder import RunFolder
+
+    cfg = AsyFODTrainer.load_config(args.config_file, args.opts)
+    # A run's config.yaml names the weights that it started from, which nobody means to score.
+    of_the_run = args.resume or cfg.RUN.FORMAT_VERSION
+    if of_the_run and "MODEL.WEIGHTS" not in args.opts:
+        latest = ["MODEL.WEIGHTS", RunFolder(cfg).latest() or ""]
+        cfg = AsyFODTrainer.load_config(args.config_file, args.opts, latest)
+    evaluate_checkpoint(cfg)
+
+
+if __name__ == "__main__":
+    main()
