@@ -21,3 +21,4 @@ dependencies:
   - ruff
   - mypy
   - types-pyyaml
+  - types-tabulate

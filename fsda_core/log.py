@@ -1,5 +1,6 @@
 """The one logger that the core and the projects write to."""
 
+import io
 import logging
 import sys
 from collections.abc import Iterator
@@ -27,10 +28,17 @@ def _handled_by(handler: logging.Handler, source: logging.Logger = logger) -> It
 
 @contextmanager
 def log_to_console() -> Iterator[None]:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # class and file names may be any text
     handler = logging.StreamHandler(sys.stdout)
     handler.setFormatter(_ConsoleFormatter())
-    # Left without a handler, Detectron2's loop prints a traceback for any error that ends it.
-    with _handled_by(handler), _handled_by(logging.NullHandler(), logging.getLogger("detectron2")):
+    # Left without a handler, Detectron2's loop prints a traceback for any error that ends it, and
+    # timm warns that a backbone has no use for its classifier's weights.
+    with (
+        _handled_by(handler),
+        _handled_by(logging.NullHandler(), logging.getLogger("detectron2")),
+        _handled_by(logging.NullHandler(), logging.getLogger("timm")),
+    ):
         yield
 
 

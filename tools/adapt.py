@@ -34,7 +34,7 @@ def build_parser() -> argparse.ArgumentParser:
         "--method",
         default="asyfod",
         metavar="NAME",
-        help="asyfod (default), acrofod, joint, finetune or source-only",
+        help="asyfod (default), asyfod-paper, acrofod, joint, finetune or source-only",
     )
     add("--compare", action="store_true", help="also run the baselines")
     add("--size", type=int, metavar="PX", help="long side (default: the checkpoint's, or 640)")

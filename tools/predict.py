@@ -21,8 +21,6 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
     add("--size", type=int, metavar="PX", help="long side to scale to (default: the model's)")
     args = parser.parse_args(argv)
-    if args.threshold is not None and not 0 <= args.threshold <= 1:
-        parser.error("--threshold must be from 0 to 1")
     with command():
         from fsda_core.engine import predict
 

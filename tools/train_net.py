@@ -4,6 +4,7 @@
 from argparse import Namespace
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
 from fsda_core.command import command
 
@@ -42,15 +43,21 @@ def train(args: Namespace) -> None:
 def evaluate(args: Namespace) -> None:
     from asyfod import AsyFODTrainer
     from fsda_core.engine import evaluate_checkpoint
-    from fsda_core.engine.run_folder import RunFolder
+    from fsda_core.engine.run_folder import latest_checkpoint
 
-    cfg = AsyFODTrainer.load_config(args.config_file, args.opts)
-    # A run's config.yaml names the weights that it started from, which nobody means to score.
-    of_the_run = args.resume or cfg.RUN.FORMAT_VERSION
-    if of_the_run and "MODEL.WEIGHTS" not in args.opts:
-        latest = ["MODEL.WEIGHTS", RunFolder(cfg).latest() or ""]
-        cfg = AsyFODTrainer.load_config(args.config_file, args.opts, latest)
-    evaluate_checkpoint(cfg)
+    overrides = list(args.opts)
+    if "MODEL.WEIGHTS" not in overrides:
+        # A run's config.yaml names the weights that it started from, which nobody means to score.
+        config_file = Path(args.config_file)
+        latest = (
+            latest_checkpoint(config_file.parent) if config_file.name == "config.yaml" else None
+        )
+        if args.resume:
+            output_dir = AsyFODTrainer.load_config(args.config_file, overrides).OUTPUT_DIR
+            latest = latest_checkpoint(Path(output_dir))
+        if latest:
+            overrides = ["MODEL.WEIGHTS", latest, *overrides]
+    evaluate_checkpoint(AsyFODTrainer.load_config(args.config_file, overrides))
 
 
 if __name__ == "__main__":

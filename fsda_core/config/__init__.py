@@ -3,7 +3,7 @@ from detectron2.utils.file_io import PathManager
 from .checks import require, require_choice, require_range
 from .defaults import add_core_config, get_cfg
 from .machine import complete_config
-from .merge import flatten, merge_file, merge_overrides, merge_values, read_file
+from .merge import flatten, merge_overrides, merge_values, read_file
 
 # iopath 0.1.9's telemetry prints a harmless traceback on the first file access.
 PathManager.set_logging(False)
@@ -13,7 +13,6 @@ __all__ = [
     "complete_config",
     "flatten",
     "get_cfg",
-    "merge_file",
     "merge_overrides",
     "merge_values",
     "read_file",

@@ -5,9 +5,13 @@ from collections.abc import Collection
 from functools import reduce
 from typing import Any
 
+from detectron2 import config as d2_config
 from detectron2.config import CfgNode
 
-from ..errors import UserError
+from ..errors import UserError, some_of
+from ..log import logger
+from .defaults import get_cfg
+from .merge import as_lists, flatten
 
 
 def require(cfg: CfgNode, key: str, holds: bool, expectation: str) -> None:
@@ -42,6 +46,14 @@ def check_core_config(cfg: CfgNode) -> None:
     require_range(cfg, "SOLVER.IMS_PER_BATCH", len(domains))
 
 
+def warn_of_unread_keys(cfg: CfgNode) -> None:
+    """Detectron2's config has hundreds of keys for other detectors and for its own trainer."""
+    values, defaults = flatten(cfg), flatten(get_cfg())
+    unread = flatten(d2_config.get_cfg()).keys() - {*_RANGES, *_CHOICES, *_OTHER_KEYS_READ}
+    if changed := sorted(key for key in unread if as_lists(values[key]) != as_lists(defaults[key])):
+        logger.warning(f"fsda does not read {some_of(changed)}. See docs/configuration.md.")
+
+
 def _value(cfg: CfgNode, key: str) -> Any:
     return reduce(getattr, key.split("."), cfg)
 
@@ -61,6 +73,7 @@ _RANGES: dict[str, tuple[float, ...]] = {
     "INPUT.SHIFT_JITTER": (0, 0.5),
     "SOLVER.MAX_ITER": (0,),
     "SOLVER.BASE_LR": (0,),
+    "SOLVER.UNTRAINED_LR_FACTOR": (0,),
     "SOLVER.WARMUP_ITERS": (0,),
     "SOLVER.FINAL_LR_FACTOR": (0, 1),
     "SOLVER.MOMENTUM": (0.001, 0.999),
@@ -69,7 +82,7 @@ _RANGES: dict[str, tuple[float, ...]] = {
     "SOLVER.CHECKPOINT_PERIOD": (1,),
     "SOLVER.EMA.DECAY": (0, 1),
     "SOLVER.EMA.RAMP_ITERS": (1,),
-    "TEST.DETECTIONS_PER_IMAGE": (0,),
+    "TEST.DETECTIONS_PER_IMAGE": (1,),
     "TEST.EVAL_PERIOD": (0,),
 }
 _CHOICES = {
@@ -78,3 +91,13 @@ _CHOICES = {
     "SOLVER.OPTIMIZER": ("AdamW", "SGD"),
     "SOLVER.PRECISION": ("auto", "float32", "bfloat16", "float16"),
 }
+_OTHER_KEYS_READ = (
+    "OUTPUT_DIR",
+    "MODEL.DEVICE",
+    "MODEL.WEIGHTS",
+    "MODEL.META_ARCHITECTURE",
+    "MODEL.BACKBONE.NAME",
+    "DATASETS.TRAIN",
+    "DATASETS.TEST",
+    "SOLVER.IMS_PER_BATCH",
+)

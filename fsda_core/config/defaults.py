@@ -65,8 +65,10 @@ def add_core_config(cfg: CfgNode) -> None:
     cfg.SOLVER.IMS_PER_BATCH = 16  # source and target together, over all processes
     cfg.SOLVER.MAX_ITER = 1000
     cfg.SOLVER.BASE_LR = 0.001
+    # Without MODEL.WEIGHTS, the layers that start from random weights learn this much faster.
+    cfg.SOLVER.UNTRAINED_LR_FACTOR = 5.0
     # The rate rises linearly, for at most a quarter of the run, then falls on a cosine to this
-    # fraction of BASE_LR.
+    # fraction of its peak.
     cfg.SOLVER.WARMUP_ITERS = 20
     cfg.SOLVER.FINAL_LR_FACTOR = 0.01
     cfg.SOLVER.MOMENTUM = 0.9  # for AdamW, beta 1
@@ -78,9 +80,9 @@ def add_core_config(cfg: CfgNode) -> None:
     # The saved model is a moving average, with decay DECAY * (1 - exp(-step / RAMP_ITERS)).
     cfg.SOLVER.EMA = CfgNode({"DECAY": 0.9999, "RAMP_ITERS": 2000})
 
-    # Caps both the detector's output and the scoring. 0: COCO's 100, or twice the boxes of the most
-    # crowded training image if that is more.
-    cfg.TEST.DETECTIONS_PER_IMAGE = 0
+    # Caps both the detector's output and the scoring. Training raises it to twice the boxes of the
+    # most crowded source image or shot.
+    cfg.TEST.DETECTIONS_PER_IMAGE = 100
 
 
 def _add_yolo_config(cfg: CfgNode) -> None:
@@ -105,7 +107,6 @@ def _add_yolo_config(cfg: CfgNode) -> None:
     yolo.BOX_LOSS_WEIGHT = 0.05
     yolo.OBJECTNESS_LOSS_WEIGHT = 1.0
     yolo.CLASS_LOSS_WEIGHT = 0.5
+    # For scoring and DefaultPredictor. `fsda predict` uses YOLOv5.for_prediction.
     yolo.SCORE_THRESH_TEST = 0.001
     yolo.NMS_THRESH_TEST = 0.6
-    # Whether a box is reported for every class above the threshold, or only for its best.
-    yolo.MULTI_LABEL_TEST = True

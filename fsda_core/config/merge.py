@@ -10,10 +10,17 @@ from typing import Any
 
 import yaml
 from detectron2.config import CfgNode
+from detectron2.utils.file_io import PathManager
 
 from ..errors import UserError
 
 _KINDS = {bool: "True or False", int: "a whole number", float: "a number", str: "text"}
+
+
+class _FileLoader(CfgNode):
+    @classmethod
+    def _open_cfg(cls, filename: str) -> Any:
+        return PathManager.open(filename, "rb")  # as text, the machine's locale would decode it
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -27,20 +34,23 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def as_lists(value: Any) -> Any:
+    """`value` as it reads back from YAML, which has no tuples. For comparing settings."""
+    return [as_lists(item) for item in value] if isinstance(value, list | tuple) else value
+
+
 def read_file(path: str | Path) -> dict[str, Any]:
     """The dotted keys of a YAML file and those it inherits through `_BASE_`."""
     try:
-        return flatten(CfgNode.load_yaml_with_base(str(path), allow_unsafe=False))
+        return flatten(_FileLoader.load_yaml_with_base(str(path), allow_unsafe=False))
     except OSError as error:
         raise UserError(f"Cannot read the config file {path}: {error}") from error
     except RecursionError as error:
         raise UserError(f"{path} includes itself. Check its _BASE_ and aliases.") from error
-    except (yaml.YAMLError, ValueError, TypeError, AttributeError, AssertionError) as error:
+    except (TypeError, AttributeError) as error:
+        raise UserError(f"{path} is empty, or not a YAML mapping of config keys.") from error
+    except (yaml.YAMLError, ValueError, AssertionError) as error:
         raise UserError(f"{path} is not a plain YAML mapping of config keys: {error}") from error
-
-
-def merge_file(cfg: CfgNode, path: str | Path) -> None:
-    merge_values(cfg, read_file(path), str(path))
 
 
 def merge_overrides(cfg: CfgNode, overrides: Sequence[Any]) -> None:
@@ -58,6 +68,8 @@ def merge_values(cfg: CfgNode, values: Mapping[str, Any], origin: str) -> None:
     known = flatten(cfg)
     for key, value in values.items():
         if key not in known:
+            if any(name.startswith(f"{key}.") for name in known):
+                raise UserError(f"{key} in {origin} is a section: set a key in it, or remove it.")
             close = difflib.get_close_matches(key.upper(), known, n=1)
             hint = f" Did you mean {close[0]}?" if close else ""
             raise UserError(f"{key} in {origin} is not a config key.{hint}")

@@ -36,6 +36,10 @@ class Dataset:
         counts = Counter(box["category_id"] for record in self.records for box in objects(record))
         return {name: counts[index] for index, name in enumerate(self.classes) if counts[index]}
 
+    def most_boxes(self) -> int:
+        """The number of boxes in the most crowded image."""
+        return max(len(objects(record)) for record in self.records)
+
     def records_for(self, classes: Sequence[str]) -> list[Record]:
         """The records for training: without crowds, and with `category_id` indexing `classes`."""
         indices = find_classes(self.classes, classes)

@@ -37,7 +37,7 @@ def checked_size(path: str | Path, stated: tuple[float | None, float | None]) ->
     """An image's width and height. They must be those that its labels state, if they state any."""
     with _open(path) as image:
         # Pillow already gives a TIFF's size after rotation.
-        orientation = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation)
+        orientation = image.format != "TIFF" and _header_exif(image).get(ExifTags.Base.Orientation)
         turned = orientation in _QUARTER_TURNS
         width, height = image.size[::-1] if turned else image.size
     if all(stated) and stated != (width, height):
@@ -52,6 +52,11 @@ def checked_size(path: str | Path, stated: tuple[float | None, float | None]) ->
     return width, height
 
 
+def _header_exif(image: Image.Image) -> Image.Exif:
+    # A PNG's own method decodes the whole file to look for more, too slow for checking a set.
+    return Image.Image.getexif(image)
+
+
 @contextmanager
 def _open(path: str | Path) -> Iterator[Image.Image]:
     try:
@@ -61,6 +66,7 @@ def _open(path: str | Path) -> Iterator[Image.Image]:
                 raise UserError(f"{path} has more than 8 bits a channel. Convert it to 8 bits.")
             if image.format == "TIFF" and getattr(image, "is_animated", False):
                 raise UserError(f"{path} is a stack of images. Save one image a file.")
+            _header_exif(image)  # Pillow caches it, so decoding turns the image as its size said
             yield image
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise UserError(f"Cannot read the image {path}: {error}. Replace or remove it.") from error

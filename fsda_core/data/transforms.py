@@ -11,7 +11,7 @@ from .sample import Sample
 PADDING_GREY = 114
 
 # After cropping, a box is kept if it passes all three.
-_MIN_SIDE = 2
+MIN_BOX_SIDE = 2
 _MIN_VISIBLE_SHARE = 0.1
 _MAX_ASPECT_RATIO = 100
 
@@ -67,7 +67,7 @@ def _cropped(sample: Sample, image: np.ndarray, moved_boxes: np.ndarray) -> Samp
     boxes = moved_boxes.clip(0, np.tile(image.shape[1::-1], 2))
     sides, whole_sides = (b[:, 2:] - b[:, :2] for b in (boxes, moved_boxes))
     keep = (
-        (sides.min(1) > _MIN_SIDE)
+        (sides.min(1) > MIN_BOX_SIDE)
         & (sides.prod(1) > _MIN_VISIBLE_SHARE * whole_sides.prod(1))
         & (sides.max(1) < _MAX_ASPECT_RATIO * sides.min(1))
     )

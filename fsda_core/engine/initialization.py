@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 import torch
 from detectron2.config import CfgNode
+from torch import nn
 
 from ..checkpoint import Checkpoint, read_checkpoint
 from ..data import Dataset
 from ..data.classes import find_classes, missing_classes
 from ..data.dataset import objects
+from ..data.transforms import MIN_BOX_SIDE
 from ..errors import UserError, some_of
 from ..log import logger
 from ..modeling import TimmBackbone, YOLOv5, build_detector
@@ -16,7 +18,7 @@ from ..modeling.yolo.anchors import anchor_recall, fit_anchors
 from ..modeling.yolo.meta_arch import anchors_from_config
 from .run_data import labelled_classes
 
-_COCO_MAX_DETECTIONS = 100
+_WORRYING_RECALL = 0.9
 
 
 def initialize_detector(cfg: CfgNode, datasets: Sequence[Dataset]) -> YOLOv5:
@@ -28,10 +30,7 @@ def initialize_detector(cfg: CfgNode, datasets: Sequence[Dataset]) -> YOLOv5:
         cfg.MODEL.CLASSES = labelled_classes(datasets)
         if cfg.MODEL.YOLO.FIT_ANCHORS:
             _fit_anchors(cfg, datasets)
-    most_boxes = max(len(objects(record)) for dataset in datasets for record in dataset.records)
-    cfg.TEST.DETECTIONS_PER_IMAGE = cfg.TEST.DETECTIONS_PER_IMAGE or max(
-        _COCO_MAX_DETECTIONS, 2 * most_boxes
-    )
+    _check_anchors(cfg, datasets)
 
     detector = build_detector(cfg)
     if start is not None:
@@ -39,6 +38,15 @@ def initialize_detector(cfg: CfgNode, datasets: Sequence[Dataset]) -> YOLOv5:
     elif isinstance(detector.backbone, TimmBackbone) and cfg.MODEL.TIMM.PRETRAINED:
         detector.backbone.load_pretrained()
     return detector
+
+
+def untrained_parameters(cfg: CfgNode, detector: YOLOv5) -> set[nn.Parameter]:
+    """Those that :func:`initialize_detector` leaves wholly random."""
+    if cfg.MODEL.WEIGHTS:
+        return set()
+    if isinstance(detector.backbone, TimmBackbone) and cfg.MODEL.TIMM.PRETRAINED:
+        return set(detector.parameters()) - set(detector.backbone.body.parameters())
+    return set(detector.parameters())
 
 
 def _keep_source_model(cfg: CfgNode, start: Checkpoint | None, datasets: Sequence[Dataset]) -> None:
@@ -61,6 +69,27 @@ def _keep_source_model(cfg: CfgNode, start: Checkpoint | None, datasets: Sequenc
 
 
 def _fit_anchors(cfg: CfgNode, datasets: Sequence[Dataset]) -> None:
+    sizes, anchors = _box_sizes(cfg, datasets), anchors_from_config(cfg)
+    fitted = fit_anchors(sizes, anchors)
+    if not fitted.equal(anchors):
+        before, after = (anchor_recall(sizes, choice) for choice in (anchors, fitted))
+        logger.info(f"Fitted the anchors: they match {after:.1%} of the boxes, from {before:.1%}.")
+        cfg.MODEL.YOLO.ANCHORS = fitted.double().round(decimals=2).tolist()
+
+
+def _check_anchors(cfg: CfgNode, datasets: Sequence[Dataset]) -> None:
+    for dataset in datasets:
+        if dataset.labelled and cfg.SOLVER.MAX_ITER:
+            recall = anchor_recall(_box_sizes(cfg, [dataset]), anchors_from_config(cfg))
+            if recall < _WORRYING_RECALL:
+                logger.warning(
+                    f"Only {recall:.0%} of the boxes in {dataset.name} are near an anchor's size; "
+                    "the others will hardly be learnt. Try another --size, or MODEL.YOLO.ANCHORS."
+                )
+
+
+def _box_sizes(cfg: CfgNode, datasets: Sequence[Dataset]) -> torch.Tensor:
+    """`[K,2]`: at the training size, the widths and heights that augmentation does not drop."""
     size = cfg.INPUT.MAX_SIZE_TRAIN
     boxes = torch.tensor(
         [
@@ -69,20 +98,15 @@ def _fit_anchors(cfg: CfgNode, datasets: Sequence[Dataset]) -> None:
             for record in dataset.records
             for box in objects(record)
         ]
-    ).view(-1, 4)
+    )
     sizes = boxes[:, 2:] - boxes[:, :2]
-    visible = sizes[sizes.amin(dim=1) > 2]  # augmentation drops the others
-    if 2 * len(visible) <= len(sizes):
+    visible = sizes[sizes.amin(dim=1) > MIN_BOX_SIDE]
+    if 2 * len(visible) < len(sizes):
         raise UserError(
             f"Scaled to {size} pixels, most boxes in {some_of(d.name for d in datasets)} are at "
-            "most 2 pixels across. Train at a larger size (--size, or INPUT.MAX_SIZE_TRAIN)."
+            f"most {MIN_BOX_SIDE} pixels across. Train at a larger --size (INPUT.MAX_SIZE_TRAIN)."
         )
-    anchors = anchors_from_config(cfg)
-    fitted = fit_anchors(visible, anchors)
-    if not fitted.equal(anchors):
-        before, after = (anchor_recall(visible, choice) for choice in (anchors, fitted))
-        logger.info(f"Fitted the anchors: they match {after:.1%} of the boxes, from {before:.1%}.")
-        cfg.MODEL.YOLO.ANCHORS = fitted.double().round(decimals=2).tolist()
+    return visible
 
 
 def _carry_over(start: YOLOv5, detector: YOLOv5) -> None:

@@ -37,13 +37,12 @@ def predict(
     """
     out = Path(out).expanduser()
     threshold = DEFAULT_THRESHOLD if threshold is None else threshold
+    if not 0 <= threshold <= 1:
+        raise UserError(f"The threshold must be from 0 to 1, not {threshold:g}.")
     require_unused(out, ["predictions.json", "pictures"], "Remove them or choose another folder.")
     checkpoint = read_checkpoint(model)
-    overrides = ["MODEL.YOLO.SCORE_THRESH_TEST", threshold]
-    cfg = checkpoint.config(
-        overrides if size is None else [*overrides, "INPUT.MAX_SIZE_TEST", size]
-    )
-    detector = checkpoint.build(cfg)
+    cfg = checkpoint.config([] if size is None else ["INPUT.MAX_SIZE_TEST", size])
+    detector = checkpoint.build(cfg).for_prediction(threshold)
     dataset = load_dataset(images)
     if dataset.classes:
         dataset.require_class_among(detector.classes, str(model))

@@ -19,7 +19,8 @@ def pseudo_label(
     categories = find_classes(detector.classes, classes)
     images = [record for dataset in datasets for record in dataset.records]
     records, best = [], 0.0
-    for record, found in zip(images, detect(cfg, detector, images), strict=True):
+    detections = detect(cfg, detector.for_prediction(threshold=0.0), images)
+    for record, found in zip(images, detections, strict=True):
         boxes = []
         for corners, score, index in zip(
             found.pred_boxes.tensor.tolist(), found.scores.tolist(), found.pred_classes, strict=True

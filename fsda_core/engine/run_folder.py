@@ -9,13 +9,16 @@ from detectron2.config import CfgNode
 
 from ..checkpoint import Checkpoint, read_checkpoint, save_checkpoint
 from ..config import flatten, read_file
+from ..config.merge import as_lists
 from ..data import Dataset
 from ..errors import UserError, some_of
 from ..files import require_unused, write_text
 from ..modeling import YOLOv5
 
 FORMAT_VERSION = 1
-OUTPUTS = ("config.yaml", "log.txt", "metrics.json", "last_checkpoint", "model_*.pth", "inference")
+FINAL_MODEL = "model_final.pth"
+_TAG = "last_checkpoint"
+OUTPUTS = ("config.yaml", "log.txt", "metrics.json", _TAG, "model_*.pth", "inference")
 USED_FOLDER_REMEDY = "Pass --resume to continue that run, or choose another folder."
 
 # What may differ on resuming. RUN.INPUT_DIGEST stands for the paths, so that files can move.
@@ -39,13 +42,6 @@ class RunFolder:
         self.cfg = cfg
         self.path = Path(cfg.OUTPUT_DIR)
         self.config = self.path / "config.yaml"
-        self.final_model = self.path / "model_final.pth"
-        self._tag = self.path / "last_checkpoint"
-
-    def latest(self) -> Path | None:
-        if self.final_model.exists():
-            return self.final_model
-        return self.path / self._tag.read_text().strip() if self._tag.exists() else None
 
     def claim(self, resume: bool) -> Checkpoint | None:
         """Check that this run may write here, and return what it continues from, if anything."""
@@ -56,7 +52,7 @@ class RunFolder:
             return None
         if saved["RUN.FORMAT_VERSION"] != FORMAT_VERSION:
             raise UserError(f"{self.path} was written by a newer fsda. Upgrade fsda to resume it.")
-        if (latest := self.latest()) is None:
+        if (latest := latest_checkpoint(self.path)) is None:
             return None
         if changes := self._changes_since(saved):
             raise UserError(
@@ -70,25 +66,34 @@ class RunFolder:
 
     def save_progress(self, detector: YOLOv5, training: dict[str, Any]) -> None:
         """Save a checkpoint to resume from, in the place of the previous one."""
-        previous, path = self.latest(), self.path / f"model_{training['iteration']:07d}.pth"
+        previous, path = (
+            latest_checkpoint(self.path),
+            self.path / f"model_{training['iteration']:07d}.pth",
+        )
         save_checkpoint(path, self.cfg, detector, training)
-        write_text(self._tag, path.name)
-        if previous not in (None, path) and previous in self.path.glob("model_[0-9]*.pth"):
+        write_text(self.path / _TAG, path.name)
+        if previous and previous != path and previous in self.path.glob("model_[0-9]*.pth"):
             previous.unlink()
 
     def save_final(self, detector: YOLOv5) -> None:
-        save_checkpoint(self.final_model, self.cfg, detector)
-        write_text(self._tag, self.final_model.name)
+        save_checkpoint(self.path / FINAL_MODEL, self.cfg, detector)
+        write_text(self.path / _TAG, FINAL_MODEL)
 
     def _changes_since(self, saved: dict[str, Any]) -> list[str]:
         changes = []
         for key, value in flatten(self.cfg).items():
-            if key in saved and key not in _FREE_KEYS and _as_lists(value) != saved[key]:
+            if key in saved and key not in _FREE_KEYS and as_lists(value) != saved[key]:
                 inputs = "the training labels or the starting weights have changed"
                 changes.append(
                     inputs if key == "RUN.INPUT_DIGEST" else f"{key} was {saved[key]}, is {value}"
                 )
         return changes
+
+
+def latest_checkpoint(folder: Path) -> Path | None:
+    if (folder / FINAL_MODEL).exists():
+        return folder / FINAL_MODEL
+    return folder / (folder / _TAG).read_text().strip() if (folder / _TAG).exists() else None
 
 
 def input_digest(weights: str, datasets: Sequence[Dataset]) -> str:
@@ -101,8 +106,3 @@ def input_digest(weights: str, datasets: Sequence[Dataset]) -> str:
             boxes = [(dataset.classes[b["category_id"]], b["bbox"]) for b in record["annotations"]]
             digest.update(repr((Path(record["file_name"]).name, boxes)).encode())
     return f"sha256:{digest.hexdigest()}"
-
-
-def _as_lists(value: Any) -> Any:
-    """`value` as it reads back from YAML, which has no tuples."""
-    return [_as_lists(item) for item in value] if isinstance(value, list | tuple) else value

@@ -1,15 +1,23 @@
 import math
+from collections import defaultdict
+from collections.abc import Iterable
 
 from detectron2.config import CfgNode
 from torch import nn, optim
 
 
-def build_optimizer(cfg: CfgNode, model: nn.Module) -> optim.Optimizer:
-    solver = cfg.SOLVER
-    parameters = list(model.parameters())
+def build_optimizer(
+    cfg: CfgNode, model: nn.Module, untrained: Iterable[nn.Parameter] = ()
+) -> optim.Optimizer:
+    """Each group's `lr_factor` is its multiple of :func:`learning_rate`."""
+    solver, untrained = cfg.SOLVER, set(untrained)
+    by_setting = defaultdict(list)
+    for parameter in model.parameters():
+        factor = solver.UNTRAINED_LR_FACTOR if parameter in untrained else 1.0
+        by_setting[factor, solver.WEIGHT_DECAY if parameter.ndim > 1 else 0.0].append(parameter)
     groups = [
-        {"params": [p for p in parameters if p.ndim > 1], "weight_decay": solver.WEIGHT_DECAY},
-        {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
+        {"params": parameters, "lr_factor": factor, "weight_decay": decay}
+        for (factor, decay), parameters in by_setting.items()
     ]
     if solver.OPTIMIZER == "SGD":
         return optim.SGD(groups, solver.BASE_LR, solver.MOMENTUM, nesterov=True)

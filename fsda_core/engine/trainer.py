@@ -14,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ..checkpoint import read_checkpoint
 from ..config import complete_config, get_cfg, merge_overrides, merge_values, read_file, require
+from ..config.checks import warn_of_unread_keys
 from ..config.machine import leaves_gpu_unused, loader_workers, training_dtype
 from ..data import Dataset, Domain
 from ..data.batches import Augmentation, Batch, Batches, split_batch
@@ -28,7 +29,7 @@ from ..modeling import YOLOv5
 from ..modeling.yolo.augmentation import YoloAugmentation
 from . import run_folder
 from .ema import MovingAverage
-from .initialization import initialize_detector
+from .initialization import initialize_detector, untrained_parameters
 from .progress import Progress
 from .pseudo_labels import pseudo_label
 from .run_data import RunData, labelled_classes
@@ -85,6 +86,7 @@ class Trainer(TrainerBase):
         self.cfg = cfg = cfg.clone()
         cfg.defrost()
         self.check_config(cfg)
+        warn_of_unread_keys(cfg)
         shared_evenly = cfg.SOLVER.IMS_PER_BATCH % comm.get_world_size() == 0
         require(cfg, "SOLVER.IMS_PER_BATCH", shared_evenly, "a multiple of the process count")
         self.data = data or RunData.load(cfg)
@@ -94,6 +96,9 @@ class Trainer(TrainerBase):
         if cfg.DATASETS.PSEUDO_LABELS.ENABLED and not cfg.MODEL.FROM_SOURCE_MODEL:
             raise UserError("Shots without labels need a source detector: MODEL.FROM_SOURCE_MODEL.")
 
+        # From both domains in every stage, so that all methods are scored under one cap.
+        most_boxes = max(dataset.most_boxes() for dataset in (*self.data.source, *self.data.shots))
+        cfg.TEST.DETECTIONS_PER_IMAGE = max(cfg.TEST.DETECTIONS_PER_IMAGE, 2 * most_boxes)
         seed_all_rng(cfg.SEED)
         self.detector = initialize_detector(cfg, datasets)
         known = [*self.detector.classes, *labelled_classes(self.data.shots)]
@@ -109,7 +114,7 @@ class Trainer(TrainerBase):
             self.training_sets[Domain.TARGET] = [shots]
 
         self.model = self.build_training_model(self.detector).to(self.detector.device).train()
-        self.optimizer = build_optimizer(cfg, self.model)
+        self.optimizer = build_optimizer(cfg, self.model, untrained_parameters(cfg, self.detector))
         self.average = MovingAverage(self.detector, cfg.SOLVER.EMA.DECAY, cfg.SOLVER.EMA.RAMP_ITERS)
         self.dtype = training_dtype(cfg)
         self.scaler = torch.amp.GradScaler(
@@ -148,7 +153,7 @@ class Trainer(TrainerBase):
         data_time = time.perf_counter() - start
         rate = learning_rate(self.cfg, self.iter)
         for group in self.optimizer.param_groups:
-            group["lr"] = rate
+            group["lr"] = rate * group["lr_factor"]
 
         with torch.autocast(self.detector.device.type, self.dtype, self.dtype != torch.float32):
             losses = self._parallel_model(batch)
@@ -176,6 +181,8 @@ class Trainer(TrainerBase):
         cfg.RUN.FORMAT_VERSION = run_folder.FORMAT_VERSION
         cfg.RUN.INPUT_DIGEST = run_folder.input_digest(cfg.MODEL.WEIGHTS, datasets)
         cfg.OUTPUT_DIR = str(Path(cfg.OUTPUT_DIR).expanduser().absolute())
+        if cfg.MODEL.WEIGHTS and Path(cfg.MODEL.WEIGHTS).exists():
+            cfg.MODEL.WEIGHTS = str(Path(cfg.MODEL.WEIGHTS).absolute())
         for key in ("TRAIN", "SHOTS", "TEST"):
             cfg.DATASETS[key] = tuple(map(absolute_name, cfg.DATASETS[key]))
 

@@ -5,7 +5,6 @@ from detectron2.config import CfgNode
 
 from ..data import Dataset, load_dataset
 from ..data.classes import missing_classes
-from ..data.dataset import objects
 from ..errors import some_of
 from ..files import write_json
 from ..log import logger
@@ -45,7 +44,7 @@ def evaluate(
 def _warn_of_lost_boxes(dataset: Dataset, classes: Sequence[str], cap: int) -> None:
     if unknown := missing_classes(list(dataset.box_counts()), classes):
         logger.warning(f"The detector lacks {some_of(unknown)} of {dataset.name}: they score 0.")
-    if (most := max(len(objects(record)) for record in dataset.records)) > cap:
+    if (most := dataset.most_boxes()) > cap:
         logger.warning(
             f"An image of {dataset.name} has {most} boxes, and only {cap} can be found. "
             "Raise TEST.DETECTIONS_PER_IMAGE."

@@ -1,9 +1,11 @@
+from typing import Any
+
 import timm
 import torch
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, Backbone
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..errors import UserError
 from .yolo.spec import STRIDES, YoloSpec
@@ -56,7 +58,7 @@ class TimmBackbone(Backbone):
         return {**features, "c5": self.pooling(features["c5"])}
 
 
-def _create(name: str, pretrained: bool) -> nn.Module:
+def _create(name: str, pretrained: bool) -> Any:
     # The name may come from a checkpoint, and timm would follow a prefix such as "hf-hub:".
     if ":" in name or not timm.is_model(name):
         raise UserError(f"MODEL.TIMM.NAME: {name!r} is not among timm.list_models().")

@@ -29,9 +29,8 @@ def save_before_after(
     rows = {}
     for caption, model in models.items():
         checkpoint = read_checkpoint(model)
-        overrides = ["MODEL.DEVICE", device, "MODEL.YOLO.SCORE_THRESH_TEST", DEFAULT_THRESHOLD]
-        cfg = checkpoint.config(overrides)
-        detections = detect(cfg, checkpoint.build(cfg), records)
+        cfg = checkpoint.config(["MODEL.DEVICE", device])
+        detections = detect(cfg, checkpoint.build(cfg).for_prediction(DEFAULT_THRESHOLD), records)
         rows[caption] = [
             draw_detections(record["file_name"], found, cfg.MODEL.CLASSES, _TILE_SIDE)
             for record, found in zip(records, detections, strict=True)

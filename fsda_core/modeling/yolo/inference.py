@@ -16,8 +16,8 @@ class DetectionSelector:
 
     score_thresh: float
     nms_thresh: float
-    multi_label: bool
     max_detections: int
+    multi_label: bool = True  # report a box for every class above the threshold, not only its best
 
     def __call__(self, decoded: Tensor, image_size: tuple[int, int]) -> Instances:
         """One image's `[slots,5+C]` -> its detections, best first and not clipped."""

@@ -1,5 +1,7 @@
+import copy
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -17,6 +19,7 @@ from .neck import PathAggregationNeck
 from .spec import STRIDES, YoloSpec
 
 _COARSEST_STRIDE = max(STRIDES.values())
+_PREDICTION_NMS = 0.45
 
 
 @META_ARCH_REGISTRY.register()
@@ -69,8 +72,7 @@ class YOLOv5(nn.Module):
             "selector": DetectionSelector(
                 yolo.SCORE_THRESH_TEST,
                 yolo.NMS_THRESH_TEST,
-                yolo.MULTI_LABEL_TEST,
-                cfg.TEST.DETECTIONS_PER_IMAGE or 100,
+                cfg.TEST.DETECTIONS_PER_IMAGE,
             ),
         }
 
@@ -83,6 +85,17 @@ class YOLOv5(nn.Module):
             return [{"instances": self._detect(inputs)} for inputs in batched_inputs]
         instances = [inputs["instances"].to(self.device) for inputs in batched_inputs]
         return self.losses(self.extract_features(batched_inputs), instances)
+
+    def for_prediction(self, threshold: float) -> "YOLOv5":
+        """
+        A view of this detector that reports each object once: its best class, after stricter NMS.
+        The default settings keep alternatives too, which raises AP but clutters a picture.
+        """
+        view = copy.copy(self)
+        view.selector = replace(
+            self.selector, score_thresh=threshold, nms_thresh=_PREDICTION_NMS, multi_label=False
+        )
+        return view
 
     def extract_features(self, batched_inputs: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
         """The backbone's maps of a training batch, padded only right and below: boxes hold."""
@@ -118,8 +131,8 @@ class YOLOv5(nn.Module):
         canvas = torch.empty(
             len(images), 3, *size, device=self.device, memory_format=torch.channels_last
         ).fill_(PADDING_GREY)
-        for place, image in zip(canvas, images, strict=True):
-            place[:, top : top + image.shape[1], left : left + image.shape[2]] = image
+        for index, image in enumerate(images):
+            canvas[index, :, top : top + image.shape[1], left : left + image.shape[2]] = image
         return canvas.div_(255)
 
 

@@ -21,7 +21,7 @@ SOURCE_ONLY = "source-only"
 BASELINES = ("finetune", "joint", "acrofod")
 _OUTPUTS = (*run_folder.OUTPUTS, "source", "baselines", "results.json", "before_after.jpg")
 # A run that takes no step only saves its source model in our format, and scores it.
-_UNCHANGED = {"MODEL.FROM_SOURCE_MODEL": True, "SOLVER.MAX_ITER": 0}
+_UNCHANGED: dict[str, Any] = {"MODEL.FROM_SOURCE_MODEL": True, "SOLVER.MAX_ITER": 0}
 
 
 def adapt(
@@ -51,8 +51,6 @@ def adapt(
     out = Path(out).expanduser()
     if not resume:
         require_unused(out, _OUTPUTS, run_folder.USED_FOLDER_REMEDY)
-    if compare and test is None:
-        raise UserError("--compare needs --test: there is nothing else to compare the methods on.")
     shared = {
         "DATASETS.TRAIN": [str(source)],
         "DATASETS.SHOTS": [str(shots)],
@@ -68,10 +66,12 @@ def adapt(
 
     source_start = _source_start(weights, source_model, source_steps)
     source_cfg = config(SOURCE_ONLY, {"OUTPUT_DIR": out / "source", **source_start})
+    if compare and not source_cfg.DATASETS.TEST:
+        raise UserError("--compare needs --test: there is nothing else to compare the methods on.")
     folders = {method: out}
     if compare:
         folders |= {name: out / "baselines" / name for name in BASELINES if name != method}
-    stages = {
+    stages: dict[str, dict[str, Any]] = {
         name: {"OUTPUT_DIR": folder, "SOLVER.MAX_ITER": steps}
         | (_UNCHANGED if name == SOURCE_ONLY else {})
         for name, folder in folders.items()
@@ -86,15 +86,16 @@ def adapt(
         scores = AsyFODTrainer(cfg, resume, data).run(later_steps=sum(steps_to_come))
         if scores:
             results[name] = next(iter(scores.values()))
-            write_json(out / "results.json", results, indent=2)
 
     run(SOURCE_ONLY, source_cfg)
-    before, after = out / "source" / "model_final.pth", out / "model_final.pth"
+    before, after = out / "source" / run_folder.FINAL_MODEL, out / run_folder.FINAL_MODEL
     for name, settings in stages.items():
         steps_to_come.pop(0)
         run(name, config(name, {**settings, "MODEL.WEIGHTS": before}))
 
     if comm.is_main_process():
+        if results:
+            write_json(out / "results.json", results, indent=2)
         models = {SOURCE_ONLY: before, method: after}
         shown = (data.tests or data.shots)[0]
         save_before_after(models, shown, source_cfg.MODEL.DEVICE, out / "before_after.jpg")

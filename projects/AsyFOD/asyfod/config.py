@@ -5,7 +5,7 @@ from detectron2.config import CfgNode
 from fsda_core.config import add_core_config, require, require_choice, require_range
 from fsda_core.errors import UserError
 
-METHODS = ("asyfod", "acrofod", "joint", "finetune", "source-only")
+METHODS = ("asyfod", "asyfod-paper", "acrofod", "joint", "finetune", "source-only")
 
 
 def method_config_file(method: str) -> str:

@@ -1,3 +1,6 @@
-_BASE_: "Base-Adaptation.yaml"
+# The default. At the paper's alpha of 1, alignment's gradient on the backbone is about twenty times
+# detection's, and undoes the source training.
+_BASE_: "asyfod-paper.yaml"
 ASYFOD:
-  ENABLED: True
+  ALIGNMENT:
+    ALPHA: 0.01
