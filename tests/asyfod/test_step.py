@@ -1,0 +1,141 @@
+"""One whole training step of the wrapped detector."""
+
+import pytest
+import torch
+from detectron2.utils.events import EventStorage
+
+from asyfod import AsyFOD
+from fsda_core.data import Domain
+from tests.helpers import instances, tiny_config, tiny_detector
+
+SOURCE, TARGET = Domain.SOURCE, Domain.TARGET
+BOX = [12, 8, 44, 56]
+
+
+@pytest.fixture(autouse=True)
+def storage():
+    with EventStorage() as opened:
+        yield opened
+
+
+def build(*overrides, method="asyfod", classes=("a", "b"), shot_classes=(0, 1)):
+    detector = tiny_detector(list(classes))
+    return AsyFOD(tiny_config(method, *overrides), detector, shot_classes).train()
+
+
+def image(domain, classes=(0,)):
+    labels = instances(
+        [BOX] * len(classes), list(classes), gt_domain=torch.full((len(classes),), int(domain))
+    )
+    pixels = (255 * torch.rand(3, 1, 1) * torch.rand(3, 64, 64)).requires_grad_()
+    return {"image": pixels, "instances": labels, "domain": domain}
+
+
+def batch_with_one_similar():
+    """Five source images and two of the target. Image 2 is a target image again, so the nearest."""
+    batch = [image(SOURCE) for _ in range(5)] + [image(TARGET), image(TARGET)]
+    batch[2]["image"] = batch[5]["image"].detach().clone().requires_grad_()
+    return batch
+
+
+def independent_images(model, batch):
+    """Batch statistics tie a batch's images together. Fix them, and each image stands alone."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1.0
+    model(batch)
+    return model.eval()
+
+
+def images_reached(loss, batch):
+    gradients = torch.autograd.grad(loss, [x["image"] for x in batch], retain_graph=True)
+    return [index for index, gradient in enumerate(gradients) if gradient.any()]
+
+
+def test_alignment_reaches_the_backbone_through_dissimilar_instances_only():
+    model, batch = build(), batch_with_one_similar()
+    loss = independent_images(model, batch)(batch)["loss_align"]
+    assert images_reached(loss, batch) == [0, 1, 3, 4]
+    loss.backward()
+    for part in (model.detector.backbone, model.embedder):
+        assert all(parameter.grad.any() for parameter in part.parameters())
+    assert all(parameter.grad is None for parameter in model.detector.neck.parameters())
+
+
+def test_in_training_mode_too_only_dissimilar_embeddings_pass_it_on():
+    model, embeddings = build(), []
+    model.embedder.register_forward_hook(lambda _, __, output: embeddings.append(output))
+    loss = model(batch_with_one_similar())["loss_align"]
+    first_weight = next(model.detector.backbone.parameters())
+    at_embeddings, at_backbone = torch.autograd.grad(loss, [embeddings[0], first_weight])
+    assert at_embeddings.any(dim=1).nonzero()[:, 0].tolist() == [0, 1, 3, 4]
+    assert at_backbone.any()
+
+
+@pytest.mark.parametrize(
+    ("masking", "classified", "regressed"),
+    [
+        ("classification", [2, 5, 6], list(range(7))),
+        ("both", [2, 5, 6], [2, 5, 6]),
+        ("none", list(range(7)), list(range(7))),
+    ],
+)
+def test_each_row_of_table_7_trains_on_its_instances(masking, classified, regressed):
+    model, batch = build("ASYFOD.MASKING", masking), batch_with_one_similar()
+    losses = independent_images(model, batch)(batch)
+    assert images_reached(losses["loss_cls"], batch) == classified
+    assert images_reached(losses["loss_box"], batch) == regressed
+
+
+def test_a_target_box_in_a_source_image_is_never_masked():
+    model, batch = build(), batch_with_one_similar()
+    batch[0]["instances"].gt_domain[0] = TARGET
+    assert 0 in images_reached(independent_images(model, batch)(batch)["loss_cls"], batch)
+
+
+def test_a_class_missing_from_the_shots_is_classified_and_not_aligned():
+    model, batch = build(shot_classes=[0]), batch_with_one_similar()
+    batch[0] = image(SOURCE, classes=[1])
+    losses = independent_images(model, batch)(batch)
+    assert images_reached(losses["loss_cls"], batch) == [0, 2, 5, 6]
+    assert images_reached(losses["loss_align"], batch) == [1, 3, 4]
+
+
+@pytest.mark.parametrize("estimator", ["l2", "kmeans", "gmm"])
+@pytest.mark.parametrize("classes", [("a",), ("a", "b")])
+@pytest.mark.parametrize(
+    ("source_boxes", "target_boxes", "aligned"),
+    [(2, 0, False), (0, 0, False), (0, 1, False), (2, 1, True)],
+    ids=["no target box", "no box", "one box", "one target box"],
+)
+def test_a_step_survives_few_boxes(estimator, classes, source_boxes, target_boxes, aligned):
+    model = build("ASYFOD.DIVISION.ESTIMATOR", estimator, classes=classes)
+    batch = [image(SOURCE, [0] * source_boxes) for _ in range(2)] + [
+        image(TARGET, [0] * target_boxes)
+    ]
+    losses = model(batch)
+    sum(losses.values()).backward()
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+    assert (losses["loss_align"] > 0) == aligned
+
+
+def test_alpha_ramps_up(storage):
+    model = build("ASYFOD.ALIGNMENT.ALPHA", 2.0, "SOLVER.MAX_ITER", 36)
+    for storage.iter, weight in ((0, 0.2), (4, 1.0), (9, 2.0), (30, 2.0)):
+        loss = model(batch_with_one_similar())["loss_align"].item()
+        assert loss == pytest.approx(weight * storage.history("asyfod/mmd").latest())
+
+
+@pytest.mark.parametrize(("method", "trained_on"), [("asyfod", 5), ("joint", 7), ("acrofod", 6)])
+def test_which_images_have_a_detection_loss_when_the_shots_are_unlabelled(method, trained_on):
+    model = build("DATASETS.PSEUDO_LABELS.ENABLED", True, method=method)
+    batch = batch_with_one_similar()
+    losses = independent_images(model, batch)(batch)
+    reached = images_reached(losses["loss_obj"] + losses["loss_box"], batch)
+    assert len(reached) == trained_on
+    assert (6 in reached) == (method != "asyfod")
+
+
+def test_joint_training_is_the_plain_detectors_loss():
+    model, batch = build(method="joint"), batch_with_one_similar()
+    torch.testing.assert_close(model(batch), model.detector(batch))

@@ -1,0 +1,34 @@
+import types
+
+import pytest
+
+from asyfod import AsyFODTrainer
+from fsda_core.data.scenes import write_scenes
+from tests.helpers import tiny_config
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """COCO files of a few of the demo's scenes."""
+    folder = tmp_path_factory.mktemp("scenes")
+    return types.SimpleNamespace(
+        source=write_scenes(folder, "source", 24, foggy=False, seed=0),
+        shots=write_scenes(folder, "shots", 4, foggy=True, seed=1),
+        test=write_scenes(folder, "test", 5, foggy=False, seed=2),
+    )
+
+
+@pytest.fixture(scope="session")
+def source_run(scenes, tmp_path_factory):
+    """A finished source run, trained just far enough that its scores are not zero."""
+    folder = tmp_path_factory.mktemp("source_run")
+    cfg = tiny_config(
+        "source-only",
+        *("DATASETS.TRAIN", scenes.source, "DATASETS.TEST", scenes.test, "OUTPUT_DIR", folder),
+        *("SOLVER.MAX_ITER", 200, "SOLVER.BASE_LR", 0.002, "INPUT.STRONG_AUGMENTATION", False),
+        *("MODEL.YOLO.OBJECTNESS_LOSS_WEIGHT", 50, "MODEL.YOLO.CLASS_LOSS_WEIGHT", 5),
+        *("INPUT.SCALE_JITTER", 0.1, "SOLVER.IMS_PER_BATCH", 8),
+    )
+    scores = AsyFODTrainer(cfg).run()["test"]
+    assert scores["AP50"] > 1
+    return types.SimpleNamespace(folder=folder, model=folder / "model_final.pth", scores=scores)

@@ -1,0 +1,93 @@
+import json
+import os
+import pickle
+import types
+from pathlib import Path
+
+import pytest
+import torch
+from detectron2.structures import Boxes, Instances
+
+from asyfod import AsyFODTrainer
+from asyfod.config import method_config_file
+from fsda_core.checkpoint.unpickler import StandIn
+from fsda_core.modeling import build_detector
+
+ROOT = Path(__file__).parent.parent
+FIXTURES = ROOT / "tests" / "fixtures"
+
+# A detector and a batch small enough to train for a few steps in a test.
+TINY_MODEL = [
+    *("MODEL.BACKBONE.NAME", "build_yolov5_backbone"),
+    *("MODEL.YOLO.WIDTH", "0.0625"),
+    *("MODEL.DEVICE", "cpu"),
+]
+TINY_BATCH = ["INPUT.MAX_SIZE_TRAIN", "64", "SOLVER.IMS_PER_BATCH", "4"]
+
+
+def unavailable(reason):
+    """Skip a test whose material is missing, except in CI, which must have it."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def shared(relative):
+    path = ROOT.parent / "shared" / relative
+    if not path.exists():
+        unavailable(f"needs ../shared/{relative}")
+    return path
+
+
+def tiny_config(method="source-only", *overrides):
+    return AsyFODTrainer.load_config(method_config_file(method), TINY_MODEL, TINY_BATCH, overrides)
+
+
+def tiny_detector(classes, *overrides):
+    torch.manual_seed(0)
+    return build_detector(tiny_config("source-only", "MODEL.CLASSES", classes, *overrides))
+
+
+def instances(boxes, classes=None, size=(64, 64), **fields):
+    return Instances(
+        size,
+        gt_boxes=Boxes(torch.tensor(boxes, dtype=torch.float32).view(-1, 4)),
+        gt_classes=torch.tensor(classes or [0] * len(boxes), dtype=torch.int64),
+        **{name: torch.as_tensor(value) for name, value in fields.items()},
+    )
+
+
+def edited_labels(labels, destination, edit):
+    """A copy of a COCO file after `edit(content)`, still pointing at the same images."""
+    content = json.loads(labels.read_text())
+    for image in content["images"]:
+        image["file_name"] = str(labels.parent / image["file_name"])
+    edit(content)
+    destination.write_text(json.dumps(content))
+    return destination
+
+
+def same_weights(first, second):
+    a, b = (torch.load(path, weights_only=True)["model"] for path in (first, second))
+    return a.keys() == b.keys() and all(torch.equal(a[key], b[key]) for key in a)
+
+
+def foreign_module(full_name, children=(), **attributes):
+    """An object that pickles as a torch module of a class that is not installed."""
+    module, _, name = full_name.rpartition(".")
+    instance = type(name, (StandIn,), {"__module__": module})()
+    vars(instance).update(_modules=dict(children), _parameters={}, _buffers={})
+    vars(instance).update(attributes)
+    return instance
+
+
+class _ForeignPickler(pickle._Pickler):
+    def save_global(self, obj, name=None):
+        if isinstance(obj, type) and issubclass(obj, StandIn):
+            self.write(pickle.GLOBAL + f"{obj.__module__}\n{obj.__name__}\n".encode())
+        else:
+            super().save_global(obj, name)
+
+
+def save_foreign(content, path):
+    """Save stand-ins under their original classes' names, as the public checkpoints have them."""
+    torch.save(content, path, types.SimpleNamespace(__name__="foreign", Pickler=_ForeignPickler))
+    return path
