@@ -43,21 +43,18 @@ def train(args: Namespace) -> None:
 def evaluate(args: Namespace) -> None:
     from asyfod import AsyFODTrainer
     from fsda_core.engine import evaluate_checkpoint
-    from fsda_core.engine.run_folder import latest_checkpoint
+    from fsda_core.engine.run_folder import is_run, weights_of_run
 
-    overrides = list(args.opts)
-    if "MODEL.WEIGHTS" not in overrides:
-        # A run's config.yaml names the weights that it started from, which nobody means to score.
-        config_file = Path(args.config_file)
-        latest = (
-            latest_checkpoint(config_file.parent) if config_file.name == "config.yaml" else None
-        )
-        if args.resume:
-            output_dir = AsyFODTrainer.load_config(args.config_file, overrides).OUTPUT_DIR
-            latest = latest_checkpoint(Path(output_dir))
-        if latest:
-            overrides = ["MODEL.WEIGHTS", latest, *overrides]
-    evaluate_checkpoint(AsyFODTrainer.load_config(args.config_file, overrides))
+    config_file, overrides = Path(args.config_file), list(args.opts)
+    of_a_run = config_file.name == "config.yaml" and is_run(config_file.parent)
+    defaults = ["OUTPUT_DIR", config_file.parent] if of_a_run else []  # it may have been moved
+    # A run's config.yaml names the weights that it started from, which nobody means to score.
+    if (of_a_run or args.resume) and "MODEL.WEIGHTS" not in overrides:
+        folder = config_file.parent
+        if not of_a_run:
+            folder = Path(AsyFODTrainer.load_config(args.config_file, overrides).OUTPUT_DIR)
+        defaults += ["MODEL.WEIGHTS", weights_of_run(folder)]
+    evaluate_checkpoint(AsyFODTrainer.load_config(args.config_file, [*defaults, *overrides]))
 
 
 if __name__ == "__main__":

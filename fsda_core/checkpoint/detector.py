@@ -9,6 +9,7 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.utils.file_io import PathManager
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from ..config import complete_config, flatten, get_cfg, merge_overrides, merge_values
 from ..errors import UserError, some_of
@@ -150,7 +151,7 @@ def save_checkpoint(
         "config": config,
         "classes": detector.classes,
         "model": {key: tensor.cpu().contiguous() for key, tensor in detector.state_dict().items()},
-        **({"training": training} if training else {}),
+        **({"training": tree_map_only(Tensor, Tensor.cpu, training)} if training else {}),
     }
     with atomic_write(path) as file:
         torch.save(content, file)

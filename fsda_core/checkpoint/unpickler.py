@@ -39,7 +39,8 @@ class StandIn:
 def read_torch_file(path: Path) -> Any:
     """Read what `torch.save` wrote, onto the CPU."""
     if not path.is_file():
-        raise UserError(f"The weights file {path} does not exist.")
+        fault = "is a folder: give the checkpoint in it" if path.is_dir() else "does not exist"
+        raise UserError(f"The weights file {path} {fault}.")
     try:
         names = []
         if zipfile.is_zipfile(path):

@@ -27,7 +27,7 @@ def add_core_config(cfg: CfgNode) -> None:
     cfg.MODEL.FROM_SOURCE_MODEL = False
 
     cfg.MODEL.TIMM = CfgNode()
-    # Any timm network with feature maps at strides 8, 16 and 32.
+    # A convolutional timm network with feature maps at strides 8, 16 and 32.
     cfg.MODEL.TIMM.NAME = "mobilenetv4_conv_small.e2400_r224_in1k"
     # Start from its ImageNet weights when MODEL.WEIGHTS is empty.
     cfg.MODEL.TIMM.PRETRAINED = True

@@ -1,13 +1,16 @@
 """Training batches. Each is a function of the seed and the step, so a resumed run repeats none."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
+from detectron2.config import CfgNode
+from detectron2.utils import comm
 from torch.utils import data
 
+from ..config import require
 from ..errors import UserError
 from .pool import ImagePool
 from .sample import Domain, Sample
@@ -18,12 +21,17 @@ Batch = list[dict[str, Any]]
 _ORDER_STREAM, _AUGMENTATION_STREAM = 1, 2
 
 
-def split_batch(size: int, domains: Sequence[Domain], target_share: float) -> dict[Domain, int]:
-    """How many images of a batch each domain gets."""
-    if len(domains) == 1:
-        return {domains[0]: size}
-    target = min(max(round(size * target_share), 1), size - 1)
-    return {Domain.SOURCE: size - target, Domain.TARGET: target}
+def batch_counts(cfg: CfgNode) -> dict[Domain, int]:
+    """How many images of a batch each domain gets. Every process must get some of each."""
+    size, processes = cfg.SOLVER.IMS_PER_BATCH, comm.get_world_size()
+    counts = {Domain[name.upper()]: size for name in cfg.DATALOADER.DOMAINS}
+    if len(counts) == 2:
+        target = min(max(round(size * cfg.DATALOADER.TARGET_SHARE), 1), size - 1)
+        counts = {Domain.SOURCE: size - target, Domain.TARGET: target}
+    shareable = size % processes == 0 and min(counts.values()) >= processes
+    expectation = f"a multiple of {processes} that gives each process an image of each domain"
+    require(cfg, "SOLVER.IMS_PER_BATCH", shareable, expectation)
+    return counts
 
 
 class Batches(data.Dataset):

@@ -6,7 +6,8 @@ from pathlib import Path
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import BoxMode
 
-from ..errors import UserError
+from ..errors import UserError, some_of
+from ..log import logger
 from .classes import find_classes, merge_classes
 from .coco import read_coco
 from .dataset import Dataset, annotation, clip_boxes
@@ -21,13 +22,23 @@ def load_dataset(data: str | Path) -> Dataset:
     if not data or not path.exists():
         raise UserError(f"'{data}' is neither a file, a folder nor a registered data set.")
     if path.is_dir():
-        return _read_images(path, [file for file in list_files(path) if is_image(file)])
+        return _read_folder(path)
     return _read_images(path, [path]) if is_image(path) else read_coco(path)
 
 
 def absolute_name(data: str) -> str:
     """The same DATA, meaning the same from any working directory."""
     return data if not data or data in DatasetCatalog else str(Path(data).expanduser().absolute())
+
+
+def _read_folder(folder: Path) -> Dataset:
+    files = list_files(folder)
+    # What `fsda predict` drew into a subfolder is not input.
+    drawn = {file.with_name("pictures") for file in files if file.name == "predictions.json"}
+    files = [file for file in files if drawn.isdisjoint(file.parents)]
+    if others := [file.name for file in files if not is_image(file)]:
+        logger.info(f"{folder}: not read as images: {some_of(others, 3)}.")
+    return _read_images(folder, [file for file in files if is_image(file)])
 
 
 def _read_images(origin: Path, files: Sequence[Path]) -> Dataset:

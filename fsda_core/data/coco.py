@@ -9,12 +9,13 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 from ..errors import UserError, some_of
 from .classes import find_classes, merge_classes
-from .dataset import Dataset, Record, annotation, clip_boxes
+from .dataset import Dataset, Record, annotation, clip_boxes, sticks_out
 from .images import checked_size
 
 
@@ -46,7 +47,7 @@ def read_coco(path: Path) -> Dataset:
         record["file_name"] = str(folder / record["file_name"])
         stated = (record["width"], record["height"])
         record["width"], record["height"] = checked_size(record["file_name"], stated)
-    _require_pixels(path, records)
+    _require_coco_boxes(path, records)
     clip_boxes(records, str(path))
     return Dataset(str(path), records, classes, [own_ids[i] for i in range(len(classes))])
 
@@ -151,14 +152,24 @@ def _reading(path: Path, place: str) -> Iterator[None]:
         raise UserError(f"{path}, {place}: {error}. Correct or remove the entry.") from error
 
 
-def _require_pixels(path: Path, records: Sequence[Record]) -> None:
-    corners = [value for r in records for box in r["annotations"] for value in box["bbox"]]
-    # Converters that leave YOLO's centres and sizes as they are reach 1.5.
-    if corners and 0 < max(corners) <= 1.5:
-        raise UserError(
-            f"{path}: every box lies within its image's first pixel, so they look like fractions. "
-            'COCO\'s "bbox" is [x, y, width, height] in pixels: multiply by the image size.'
-        )
+def _require_coco_boxes(path: Path, records: Sequence[Record]) -> None:
+    """Converters often leave boxes in their old convention, which would train without a sign."""
+    boxes = [(box, record) for record in records for box in record["annotations"]]
+    if not boxes:
+        return
+
+    def valid_as_corners(box: Record, record: Record) -> bool:
+        x, y, right, bottom = box["bbox"]
+        return x < right - x <= record["width"] + 1 and y < bottom - y <= record["height"] + 1
+
+    # YOLO's centres and sizes, taken for corners and sizes, reach 1.5.
+    if 0 < max(max(box["bbox"]) for box, _ in boxes) <= 1.5:
+        sign = "every box lies within its image's first pixel, so they look like fractions"
+    elif all(starmap(valid_as_corners, boxes)) and 4 * sum(starmap(sticks_out, boxes)) > len(boxes):
+        sign = "many boxes stick out of their image, and all would fit as [x0, y0, x1, y1]"
+    else:
+        return
+    raise UserError(f'{path}: {sign}. Convert "bbox" to [x, y, width, height] in pixels.')
 
 
 def _image_folder(path: Path, file_names: Sequence[str]) -> Path:

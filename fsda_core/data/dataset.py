@@ -1,13 +1,17 @@
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from detectron2.structures import BoxMode
 
 from ..errors import UserError, some_of
 from ..log import logger
 from .classes import find_classes, missing_classes
+from .transforms import MIN_BOX_SIDE
 
 Record = dict[str, Any]
 
@@ -40,6 +44,23 @@ class Dataset:
         """The number of boxes in the most crowded image."""
         return max(len(objects(record)) for record in self.records)
 
+    def folder(self) -> Path:
+        """The deepest folder that holds all the images."""
+        parents = {os.path.dirname(os.path.abspath(r["file_name"])) for r in self.records}
+        return Path(os.path.commonpath(list(parents)))
+
+    def box_sizes(self, long_side: int) -> np.ndarray:
+        """`[K,2]`: with images scaled to `long_side`, the sizes that augmentation does not drop."""
+        boxes = np.array(
+            [
+                np.multiply(box["bbox"], long_side / max(record["width"], record["height"]))
+                for record in self.records
+                for box in objects(record)
+            ]
+        ).reshape(-1, 4)
+        sizes = boxes[:, 2:] - boxes[:, :2]
+        return sizes[sizes.min(axis=1) > MIN_BOX_SIDE]
+
     def records_for(self, classes: Sequence[str]) -> list[Record]:
         """The records for training: without crowds, and with `category_id` indexing `classes`."""
         indices = find_classes(self.classes, classes)
@@ -69,7 +90,7 @@ class Dataset:
 
     def summary(self) -> str:
         counts = some_of((f"{count} {name}" for name, count in self.box_counts().items()), 12)
-        return f"{self.name}: {len(self.records)} images, {counts or 'no boxes'}"
+        return f"{self.name}: {len(self.records)} images in {self.folder()}, {counts or 'no boxes'}"
 
 
 def objects(record: Record) -> list[Record]:
@@ -86,8 +107,16 @@ def annotation(corners: Sequence[float], category: int, crowd: bool = False) -> 
     }
 
 
+def sticks_out(box: Record, record: Record) -> bool:
+    """Whether a box leaves its image by more than rounding explains."""
+    xs, ys = box["bbox"][0::2], box["bbox"][1::2]
+    return max(-min(*xs, *ys), max(xs) - record["width"], max(ys) - record["height"]) > 2
+
+
 def clip_boxes(records: Sequence[Record], origin: str) -> None:
     """Clip boxes to their images in place. Those left with no area are dropped and reported."""
+    if count := sum(sticks_out(box, record) for record in records for box in record["annotations"]):
+        logger.warning(f"{origin}: {count} boxes stick out of their image, and are clipped.")
     dropped = []
     for record in records:
         kept = []

@@ -1,5 +1,6 @@
 """Finding and decoding image files. Sizes and pixels are those after EXIF rotation."""
 
+import glob
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,17 +11,17 @@ from PIL import ExifTags, Image, ImageOps
 
 from ..errors import UserError
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff")
 _QUARTER_TURNS = (5, 6, 7, 8)
 
 
 def list_files(folder: Path) -> list[Path]:
-    """The files in a folder and its subfolders, sorted, without hidden ones."""
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.is_file() and not any(p.startswith(".") for p in path.relative_to(folder).parts)
-    )
+    """The files in a folder and its subfolders, linked ones too, sorted and without hidden ones."""
+    files: dict[Path, Path] = {}
+    for path in sorted(folder / name for name in glob.glob("**", root_dir=folder, recursive=True)):
+        if path.is_file():
+            files.setdefault(path.resolve(), path)  # once, however many links lead to it
+    return list(files.values())
 
 
 def is_image(path: Path) -> bool:

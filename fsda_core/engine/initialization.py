@@ -7,10 +7,9 @@ from detectron2.config import CfgNode
 from torch import nn
 
 from ..checkpoint import Checkpoint, read_checkpoint
+from ..config.merge import as_lists
 from ..data import Dataset
 from ..data.classes import find_classes, missing_classes
-from ..data.dataset import objects
-from ..data.transforms import MIN_BOX_SIDE
 from ..errors import UserError, some_of
 from ..log import logger
 from ..modeling import TimmBackbone, YOLOv5, build_detector
@@ -59,6 +58,8 @@ def _keep_source_model(cfg: CfgNode, start: Checkpoint | None, datasets: Sequenc
     for dataset in datasets:
         if dataset.labelled:
             dataset.require_class_among(own.CLASSES, f"the source model {start.path}")
+    if as_lists(cfg.MODEL.YOLO.ANCHORS) != as_lists(own.YOLO.ANCHORS):
+        logger.warning("MODEL.YOLO.ANCHORS is not used: a source model keeps its own anchors.")
     cfg.MODEL.YOLO.ANCHORS = own.YOLO.ANCHORS
     cfg.MODEL.CLASSES = own.CLASSES
     if cfg.SOLVER.MAX_ITER == 0 or not (labelled := labelled_classes(datasets)):
@@ -84,29 +85,14 @@ def _check_anchors(cfg: CfgNode, datasets: Sequence[Dataset]) -> None:
             if recall < _WORRYING_RECALL:
                 logger.warning(
                     f"Only {recall:.0%} of the boxes in {dataset.name} are near an anchor's size; "
-                    "the others will hardly be learnt. Try another --size, or MODEL.YOLO.ANCHORS."
+                    "the others will hardly be learnt. Try another --size."
                 )
 
 
 def _box_sizes(cfg: CfgNode, datasets: Sequence[Dataset]) -> torch.Tensor:
-    """`[K,2]`: at the training size, the widths and heights that augmentation does not drop."""
-    size = cfg.INPUT.MAX_SIZE_TRAIN
-    boxes = torch.tensor(
-        [
-            [size * value / max(record["width"], record["height"]) for value in box["bbox"]]
-            for dataset in datasets
-            for record in dataset.records
-            for box in objects(record)
-        ]
-    )
-    sizes = boxes[:, 2:] - boxes[:, :2]
-    visible = sizes[sizes.amin(dim=1) > MIN_BOX_SIDE]
-    if 2 * len(visible) < len(sizes):
-        raise UserError(
-            f"Scaled to {size} pixels, most boxes in {some_of(d.name for d in datasets)} are at "
-            f"most {MIN_BOX_SIDE} pixels across. Train at a larger --size (INPUT.MAX_SIZE_TRAIN)."
-        )
-    return visible
+    return torch.cat(
+        [torch.tensor(d.box_sizes(cfg.INPUT.MAX_SIZE_TRAIN)) for d in datasets]
+    ).float()
 
 
 def _carry_over(start: YOLOv5, detector: YOLOv5) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from datetime import timedelta
 
 import torch
 from detectron2.engine.launch import _find_free_port
@@ -10,6 +11,8 @@ from torch import distributed, multiprocessing
 from ..command import command
 from ..errors import UserError
 from ..log import logger
+
+_TIMEOUT = timedelta(hours=2)  # the others wait while the first process scores a test set
 
 
 def launch(
@@ -53,9 +56,8 @@ def _worker(
         torch.set_num_threads(max(1, torch.get_num_threads() // processes))
     if rank > 0:
         logger.setLevel(logging.ERROR)
-    distributed.init_process_group(
-        "nccl" if on_gpu else "gloo", dist_url, world_size=processes * num_machines, rank=rank
-    )
+    backend = "cpu:gloo,cuda:nccl" if on_gpu else "gloo"
+    distributed.init_process_group(backend, dist_url, _TIMEOUT, processes * num_machines, rank)
     with command():
         work()
     distributed.destroy_process_group()

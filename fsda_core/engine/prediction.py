@@ -7,7 +7,8 @@ from typing import Any
 from detectron2.config import CfgNode
 
 from ..checkpoint import read_checkpoint
-from ..data import Dataset, load_dataset
+from ..config.checks import warn_of_unread_keys
+from ..data import load_dataset
 from ..data.classes import missing_classes
 from ..errors import UserError, some_of
 from ..evaluation import Scores, coco_results, detect, evaluate, load_test_set
@@ -51,14 +52,12 @@ def predict(
                 f"{dataset.name} has no id for {some_of(unlisted)}: they are only drawn."
             )
 
-    detections = []
-    for record, name, found in zip(
-        dataset.records,
-        _picture_names(dataset),
-        detect(cfg, detector, dataset.records),
-        strict=True,
-    ):
-        detections.append(found)
+    # Nothing is written until every image has been read, so that a failed run can be repeated.
+    detections = list(detect(cfg, detector, dataset.records))
+    root = dataset.folder()
+    for record, found in zip(dataset.records, detections, strict=True):
+        file = Path(os.path.abspath(record["file_name"])).relative_to(root)
+        name = file if file.suffix == ".jpg" else f"{file}.jpg"  # a.png must not replace a.jpg
         picture = draw_detections(record["file_name"], found, detector.classes)
         save_picture(picture, out / "pictures" / name)
     results = coco_results(dataset, detections, detector.classes)
@@ -74,16 +73,10 @@ def evaluate_checkpoint(cfg: CfgNode) -> dict[str, Scores]:
     """Score `MODEL.WEIGHTS` on `DATASETS.TEST`, in `eval/` so that a run's own record stays."""
     if not cfg.MODEL.WEIGHTS or not cfg.DATASETS.TEST:
         raise UserError("Evaluation needs MODEL.WEIGHTS FILE and DATASETS.TEST DATA.")
+    warn_of_unread_keys(cfg)
     detector = read_checkpoint(cfg.MODEL.WEIGHTS).build(cfg)
     datasets = [load_test_set(name) for name in cfg.DATASETS.TEST]
     for dataset in datasets:
         dataset.require_class_among(detector.classes, cfg.MODEL.WEIGHTS)
     logger.info(f"Scoring {cfg.MODEL.WEIGHTS} at {cfg.INPUT.MAX_SIZE_TEST} pixels.")
     return evaluate(cfg, detector, datasets, Path(cfg.OUTPUT_DIR).expanduser() / "eval")
-
-
-def _picture_names(dataset: Dataset) -> list[str]:
-    """Each image's path below their common folder. `a.png` gives `a.png.jpg`, beside `a.jpg`."""
-    files = [Path(os.path.abspath(record["file_name"])) for record in dataset.records]
-    root = os.path.commonpath([file.parent for file in files])
-    return [f"{file.relative_to(root)}{'' if file.suffix == '.jpg' else '.jpg'}" for file in files]

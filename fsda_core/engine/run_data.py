@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 from detectron2.config import CfgNode
 
 from ..data import Dataset, Domain, load_dataset
 from ..data.classes import merge_classes, missing_classes
-from ..data.images import list_files
+from ..data.images import list_files, read_image
 from ..errors import UserError, some_of
 from ..evaluation import load_test_set
 from ..log import logger
@@ -37,7 +38,12 @@ class RunData:
             for dataset in datasets:
                 logger.info(f"{role:<6} {dataset.summary()}")
         data._check_classes()
-        data._check_test_is_unseen()
+        data._check_sets_are_disjoint()
+        data._check_box_sizes(cfg.INPUT.MAX_SIZE_TRAIN)
+        # A damaged source image shows at once. These would only after the source stage.
+        for dataset in (*data.shots, *data.tests):
+            for record in dataset.records:
+                read_image(record["file_name"])
         return data
 
     def training_sets(self, cfg: CfgNode) -> dict[Domain, list[Dataset]]:
@@ -63,17 +69,24 @@ class RunData:
         if absent := missing_classes(source, shots):
             logger.warning(f"The shots have no {some_of(absent)}: only the source teaches them.")
 
-    def _check_test_is_unseen(self) -> None:
-        seen = [(dataset, _files(dataset)) for dataset in (*self.source, *self.shots)]
-        for test in self.tests:
-            test_files = _files(test)
-            for dataset, files in seen:
-                if shared := sorted(test_files & files):
-                    raise UserError(
-                        f"The test set {test.name} shares {len(shared)} images with {dataset.name} "
-                        f"({some_of((path.name for path in shared), 3)}), so its scores would be "
-                        "too high. Remove them from one of the two."
-                    )
+    def _check_sets_are_disjoint(self) -> None:
+        pairs = [*product(self.tests, self.source + self.shots), *product(self.shots, self.source)]
+        for dataset, other in pairs:
+            if shared := sorted(_files(dataset) & _files(other)):
+                raise UserError(
+                    f"{dataset.name} shares {len(shared)} images with {other.name} "
+                    f"({some_of(shared, 2)}). The source, the shots and the test set must be "
+                    "separate. Remove them from one, or, if these are other images of the same "
+                    'names, put their folder into "file_name".'
+                )
+
+    def _check_box_sizes(self, size: int) -> None:
+        for dataset in (*self.source, *self.shots):
+            if 2 * len(dataset.box_sizes(size)) < sum(dataset.box_counts().values()):
+                raise UserError(
+                    f"Scaled to {size} pixels, most boxes in {dataset.name} are too small to "
+                    "learn. Train at a larger --size (INPUT.MAX_SIZE_TRAIN)."
+                )
 
 
 def labelled_classes(datasets: Sequence[Dataset]) -> list[str]:

@@ -1,7 +1,7 @@
 """A run's output folder, in Detectron2's layout. Two experiments never mix in one."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,8 @@ from detectron2.config import CfgNode
 from ..checkpoint import Checkpoint, read_checkpoint, save_checkpoint
 from ..config import flatten, read_file
 from ..config.merge import as_lists
-from ..data import Dataset
+from ..data import Dataset, Domain
+from ..data.dataset import objects
 from ..errors import UserError, some_of
 from ..files import require_unused, write_text
 from ..modeling import YOLOv5
@@ -19,7 +20,6 @@ FORMAT_VERSION = 1
 FINAL_MODEL = "model_final.pth"
 _TAG = "last_checkpoint"
 OUTPUTS = ("config.yaml", "log.txt", "metrics.json", _TAG, "model_*.pth", "inference")
-USED_FOLDER_REMEDY = "Pass --resume to continue that run, or choose another folder."
 
 # What may differ on resuming. RUN.INPUT_DIGEST stands for the paths, so that files can move.
 _FREE_KEYS = (
@@ -34,6 +34,7 @@ _FREE_KEYS = (
     "SOLVER.CHECKPOINT_PERIOD",
     "SOLVER.PRECISION",
     "TEST.EVAL_PERIOD",
+    "TEST.DETECTIONS_PER_IMAGE",
 )
 
 
@@ -43,18 +44,22 @@ class RunFolder:
         self.path = Path(cfg.OUTPUT_DIR)
         self.config = self.path / "config.yaml"
 
-    def claim(self, resume: bool) -> Checkpoint | None:
-        """Check that this run may write here, and return what it continues from, if anything."""
-        saved = read_file(self.config) if resume and self.config.exists() else {}
-        if not saved.get("RUN.FORMAT_VERSION"):
-            remedy = "It is not a run of fsda's: choose another folder."
-            require_unused(self.path, OUTPUTS, remedy if resume else USED_FOLDER_REMEDY)
+    def claim(self, resume: bool, unused_keys: Sequence[str] = ()) -> Checkpoint | None:
+        """
+        Check that this run may write here, and return what it continues from, if anything.
+
+        Args:
+            unused_keys: keys and sections that have no effect on this run, and so may differ.
+        """
+        if not (resume and is_run(self.path)):
+            require_no_outputs(self.path, resume)
             return None
+        saved = read_file(self.config)
         if saved["RUN.FORMAT_VERSION"] != FORMAT_VERSION:
             raise UserError(f"{self.path} was written by a newer fsda. Upgrade fsda to resume it.")
-        if (latest := latest_checkpoint(self.path)) is None:
+        if (latest := _latest_checkpoint(self.path)) is None:
             return None
-        if changes := self._changes_since(saved):
+        if changes := self._changes_since(saved, (*_FREE_KEYS, *unused_keys)):
             raise UserError(
                 f"Cannot resume the run in {self.path}, because this one differs: "
                 f"{some_of(changes)}. Repeat its settings, or choose another folder."
@@ -67,7 +72,7 @@ class RunFolder:
     def save_progress(self, detector: YOLOv5, training: dict[str, Any]) -> None:
         """Save a checkpoint to resume from, in the place of the previous one."""
         previous, path = (
-            latest_checkpoint(self.path),
+            _latest_checkpoint(self.path),
             self.path / f"model_{training['iteration']:07d}.pth",
         )
         save_checkpoint(path, self.cfg, detector, training)
@@ -79,30 +84,53 @@ class RunFolder:
         save_checkpoint(self.path / FINAL_MODEL, self.cfg, detector)
         write_text(self.path / _TAG, FINAL_MODEL)
 
-    def _changes_since(self, saved: dict[str, Any]) -> list[str]:
+    def _changes_since(self, saved: dict[str, Any], free: tuple[str, ...]) -> list[str]:
         changes = []
         for key, value in flatten(self.cfg).items():
-            if key in saved and key not in _FREE_KEYS and as_lists(value) != saved[key]:
-                inputs = "the training labels or the starting weights have changed"
+            if key in saved and not key.startswith(free) and as_lists(value) != saved[key]:
+                inputs = "the training data or the starting weights have changed"
                 changes.append(
                     inputs if key == "RUN.INPUT_DIGEST" else f"{key} was {saved[key]}, is {value}"
                 )
         return changes
 
 
-def latest_checkpoint(folder: Path) -> Path | None:
-    if (folder / FINAL_MODEL).exists():
-        return folder / FINAL_MODEL
-    return folder / (folder / _TAG).read_text().strip() if (folder / _TAG).exists() else None
+def is_run(folder: Path) -> bool:
+    config = folder / "config.yaml"
+    return config.exists() and bool(read_file(config).get("RUN.FORMAT_VERSION"))
 
 
-def input_digest(weights: str, datasets: Sequence[Dataset]) -> str:
-    """A hash of the starting weights and of the training images' names and labels."""
+def require_no_outputs(folder: Path, resume: bool, outputs: Sequence[str] = OUTPUTS) -> None:
+    """For a folder in which there is no run to continue."""
+    if resume:
+        require_unused(folder, outputs, "It is not a run of fsda's: choose another folder.")
+    else:
+        require_unused(folder, outputs, "Pass --resume to continue that run, or choose another.")
+
+
+def weights_of_run(folder: Path) -> Path:
+    if (latest := _latest_checkpoint(folder)) is None:
+        raise UserError(f"The run in {folder} has saved no model yet. Give MODEL.WEIGHTS.")
+    return latest
+
+
+def input_digest(weights: str, training_sets: Mapping[Domain, Sequence[Dataset]]) -> str:
+    """A hash of the starting weights, the training labels, and the shots' image files."""
     digest = hashlib.sha256()
     for tensor in read_checkpoint(weights).state.values() if weights else ():
         digest.update(tensor.numpy().tobytes())
-    for dataset in datasets:
-        for record in dataset.records:
-            boxes = [(dataset.classes[b["category_id"]], b["bbox"]) for b in record["annotations"]]
-            digest.update(repr((Path(record["file_name"]).name, boxes)).encode())
+    for domain, datasets in training_sets.items():
+        for dataset in datasets:
+            for record in dataset.records:
+                file = Path(record["file_name"])
+                boxes = [(dataset.classes[b["category_id"]], b["bbox"]) for b in objects(record)]
+                digest.update(repr((file.name, record["width"], record["height"], boxes)).encode())
+                if domain == Domain.TARGET:  # the source may be too large to read twice
+                    digest.update(file.read_bytes())
     return f"sha256:{digest.hexdigest()}"
+
+
+def _latest_checkpoint(folder: Path) -> Path | None:
+    if (folder / FINAL_MODEL).exists():
+        return folder / FINAL_MODEL
+    return folder / (folder / _TAG).read_text().strip() if (folder / _TAG).exists() else None

@@ -13,11 +13,11 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..checkpoint import read_checkpoint
-from ..config import complete_config, get_cfg, merge_overrides, merge_values, read_file, require
+from ..config import complete_config, get_cfg, merge_overrides, merge_values, read_file
 from ..config.checks import warn_of_unread_keys
 from ..config.machine import leaves_gpu_unused, loader_workers, training_dtype
-from ..data import Dataset, Domain
-from ..data.batches import Augmentation, Batch, Batches, split_batch
+from ..data import Domain
+from ..data.batches import Augmentation, Batch, Batches, batch_counts
 from ..data.catalog import absolute_name
 from ..data.coco import to_coco
 from ..data.pool import ImagePool
@@ -45,6 +45,9 @@ class Trainer(TrainerBase):
     :meth:`build_augmentation`.
     """
 
+    # Keys and sections that matter only with shots. A source stage resumes whatever they say.
+    TARGET_KEYS: tuple[str, ...] = ("DATASETS.PSEUDO_LABELS", "DATALOADER.TARGET_SHARE")
+
     @classmethod
     def default_config(cls) -> CfgNode:
         return get_cfg()
@@ -52,6 +55,7 @@ class Trainer(TrainerBase):
     @classmethod
     def check_config(cls, cfg: CfgNode) -> None:
         complete_config(cfg)
+        batch_counts(cfg)
 
     @classmethod
     def load_config(cls, config_file: str | Path = "", *overrides: Sequence[Any]) -> CfgNode:
@@ -87,8 +91,6 @@ class Trainer(TrainerBase):
         cfg.defrost()
         self.check_config(cfg)
         warn_of_unread_keys(cfg)
-        shared_evenly = cfg.SOLVER.IMS_PER_BATCH % comm.get_world_size() == 0
-        require(cfg, "SOLVER.IMS_PER_BATCH", shared_evenly, "a multiple of the process count")
         self.data = data or RunData.load(cfg)
         self.training_sets = self.data.training_sets(cfg)
         datasets = [dataset for sets in self.training_sets.values() for dataset in sets]
@@ -104,10 +106,12 @@ class Trainer(TrainerBase):
         known = [*self.detector.classes, *labelled_classes(self.data.shots)]
         for test in self.data.tests:
             test.require_class_among(list(dict.fromkeys(known)), "the detector")
-        self._record_inputs(datasets)
+        self._record_inputs()
         cfg.freeze()
         self.folder = run_folder.RunFolder(cfg)
-        self._resumed = self.folder.claim(resume)
+        self._resumed = self.folder.claim(
+            resume, () if Domain.TARGET in self.training_sets else self.TARGET_KEYS
+        )
         if cfg.DATASETS.PSEUDO_LABELS.ENABLED:
             classes = labelled_classes(self.data.source) or self.detector.classes
             shots = pseudo_label(cfg, self.detector, self.data.shots, classes)
@@ -175,11 +179,11 @@ class Trainer(TrainerBase):
         self.storage.put_scalars(total_loss=sum(logged.values()), data_time=data_time, **logged)
         self.storage.put_scalar("lr", rate, smoothing_hint=False)
 
-    def _record_inputs(self, datasets: Sequence[Dataset]) -> None:
+    def _record_inputs(self) -> None:
         """Make `config.yaml` tell which files the run used, from any working directory."""
         cfg = self.cfg
         cfg.RUN.FORMAT_VERSION = run_folder.FORMAT_VERSION
-        cfg.RUN.INPUT_DIGEST = run_folder.input_digest(cfg.MODEL.WEIGHTS, datasets)
+        cfg.RUN.INPUT_DIGEST = run_folder.input_digest(cfg.MODEL.WEIGHTS, self.training_sets)
         cfg.OUTPUT_DIR = str(Path(cfg.OUTPUT_DIR).expanduser().absolute())
         if cfg.MODEL.WEIGHTS and Path(cfg.MODEL.WEIGHTS).exists():
             cfg.MODEL.WEIGHTS = str(Path(cfg.MODEL.WEIGHTS).absolute())
@@ -213,15 +217,11 @@ class Trainer(TrainerBase):
             logger.warning(
                 f"The shots are unlabelled. The source model finds in {shots.summary()}."
             )
-        parts = " + ".join(f"{n} {domain.name.lower()}" for domain, n in self._counts().items())
+        parts = " + ".join(f"{n} {domain.name.lower()}" for domain, n in batch_counts(cfg).items())
         logger.info(
             f"{cfg.SOLVER.MAX_ITER} steps of {parts} images at {cfg.INPUT.MAX_SIZE_TRAIN} pixels, "
             f"on {cfg.MODEL.DEVICE} in {str(self.dtype).removeprefix('torch.')}."
         )
-
-    def _counts(self) -> dict[Domain, int]:
-        size, share = self.cfg.SOLVER.IMS_PER_BATCH, self.cfg.DATALOADER.TARGET_SHARE
-        return split_batch(size, list(self.training_sets), share)
 
     def _build_batches(self) -> Iterator[Batch]:
         cfg, workers = self.cfg, loader_workers(self.cfg)
@@ -232,13 +232,15 @@ class Trainer(TrainerBase):
         cache_bytes = cfg.DATALOADER.CACHE_MB * 2**20 // max(workers, 1)
         pool = ImagePool(records, cfg.INPUT.MAX_SIZE_TRAIN, cache_bytes)
         place = (comm.get_rank(), comm.get_world_size())
-        batches = Batches(pool, self.build_augmentation(pool), self._counts(), cfg.SEED, *place)
+        batches = Batches(pool, self.build_augmentation(pool), batch_counts(cfg), cfg.SEED, *place)
         return batches.stream(range(self.start_iter, cfg.SOLVER.MAX_ITER), workers)
 
     def _build_hooks(self, later_steps: int) -> list[HookBase]:
         if not comm.is_main_process():
             return []
         folder = self.folder.path
+        if self.start_iter == 0:  # from an attempt that stopped before its first checkpoint
+            (folder / "metrics.json").unlink(missing_ok=True)
         writers = [JSONWriter(str(folder / "metrics.json")), TensorboardXWriter(str(folder))]
         saver = hooks.CallbackHook(after_step=lambda _: self._save_and_score())
         return [Progress(later_steps), saver, hooks.PeriodicWriter(writers)]

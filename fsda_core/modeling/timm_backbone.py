@@ -28,8 +28,13 @@ class TimmBackbone(Backbone):
         self.body = _create(name, pretrained=False)
         info = self.body.feature_info
         last_of_stride = {stride: index for index, stride in enumerate(info.reduction())}
-        if not set(STRIDES.values()) <= set(last_of_stride):
-            raise UserError(f"MODEL.TIMM.NAME: {name} has no maps at strides 8, 16 and 32.")
+        any_size = not self.body.pretrained_cfg.get("fixed_input_size")
+        channels_first = getattr(self.body, "output_fmt", "NCHW") == "NCHW"
+        if not (any_size and channels_first and set(STRIDES.values()) <= set(last_of_stride)):
+            raise UserError(
+                f"MODEL.TIMM.NAME: {name} does not give maps at strides 8, 16 and 32 for images of "
+                "any size. Choose a convolutional network."
+            )
         self.indices = {feature: last_of_stride[stride] for feature, stride in STRIDES.items()}
         channels = {feature: info.channels()[index] for feature, index in self.indices.items()}
         self.pooling = spec.pooling(channels["c5"], 1024)

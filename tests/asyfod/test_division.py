@@ -54,5 +54,6 @@ def test_a_class_missing_from_the_shots_and_a_batch_without_target_are_not_divid
 
 def test_acrofod_filters_the_farthest_source_images():
     maps = torch.tensor([5.0, -9, 1, 2, 3, 0, 2]).view(-1, 1, 1, 1).expand(-1, 2, 3, 3)
-    far = far_source_images(maps, torch.arange(7) >= 5, share=0.4)
-    assert far.nonzero()[:, 0].tolist() == [0, 1]
+    for share, expected in ((0.4, [0, 1]), (0.01, [1]), (1.0, [0, 1, 3, 4])):
+        far = far_source_images(maps, torch.arange(7) >= 5, share)
+        assert far.nonzero()[:, 0].tolist() == expected

@@ -5,6 +5,7 @@ import torch
 from detectron2.utils.events import EventStorage
 
 from asyfod import AsyFOD
+from asyfod.embedding import InstanceEmbedder
 from fsda_core.data import Domain
 from tests.helpers import instances, tiny_config, tiny_detector
 
@@ -62,14 +63,18 @@ def test_alignment_reaches_the_backbone_through_dissimilar_instances_only():
     assert all(parameter.grad is None for parameter in model.detector.neck.parameters())
 
 
-def test_in_training_mode_too_only_dissimilar_embeddings_pass_it_on():
-    model, embeddings = build(), []
-    model.embedder.register_forward_hook(lambda _, __, output: embeddings.append(output))
-    loss = model(batch_with_one_similar())["loss_align"]
-    first_weight = next(model.detector.backbone.parameters())
-    at_embeddings, at_backbone = torch.autograd.grad(loss, [embeddings[0], first_weight])
-    assert at_embeddings.any(dim=1).nonzero()[:, 0].tolist() == [0, 1, 3, 4]
-    assert at_backbone.any()
+def test_with_batch_statistics_too_it_enters_the_backbone_at_dissimilar_instances_only():
+    model, maps = build(), []
+    model.embedder.register_forward_hook(lambda _, inputs, __: maps.append(inputs[0]))
+    (gradient,) = torch.autograd.grad(model(batch_with_one_similar())["loss_align"], maps)
+    assert gradient.flatten(1).any(dim=1).nonzero()[:, 0].tolist() == [0, 1, 3, 4]
+
+
+def test_an_embedding_is_the_papers_projection_averaged_in_the_box():
+    embedder, feature_map = InstanceEmbedder(channels=6, stride=8), torch.randn(2, 6, 8, 8)
+    projected = torch.nn.BatchNorm2d(6)(embedder.projection[0](feature_map).relu())
+    embeddings = embedder(feature_map, [instances([]), instances([BOX])])
+    torch.testing.assert_close(embeddings, projected[1:, :, 1:7, 1:6].mean(dim=(2, 3)))
 
 
 @pytest.mark.parametrize(

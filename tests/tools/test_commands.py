@@ -98,7 +98,7 @@ def test_adapt_again_is_refused_and_resume_repeats_nothing(compared, capsys):
     assert "MAX_ITER was 3, is 4" in error_of(*command, "--resume", "--steps", 4)
     assert read(out / "results.json") == results
     capsys.readouterr()
-    fsda(*command, "--resume")
+    fsda(*(word for word in command if word != "--compare"), "--resume")
     assert capsys.readouterr().out.count("is already trained") == 5
     assert read(out / "results.json") == results
 
@@ -178,6 +178,7 @@ def test_two_processes_train_one_model(data, source_run, tmp_path):
         "--out",
         tmp_path,
         *TINY_BATCH,
+        *("SOLVER.IMS_PER_BATCH", 8),
         "MODEL.DEVICE",
         "cpu",
     )
@@ -230,6 +231,55 @@ def test_bad_arguments_stop_adapt_before_it_writes(data, tmp_path, arguments, me
 
 def test_a_test_set_that_was_trained_on_is_refused(data, scenes, tmp_path):
     assert "shares 4 images" in error_of("adapt", *data, "--test", scenes.shots, "--out", tmp_path)
+
+
+def test_shots_are_not_read_from_the_sources_images(data, scenes, tmp_path):
+    shots = edited_labels(scenes.source, tmp_path / "shots.json", lambda content: None)
+    assert "shares 24 images" in error_of("adapt", *data, "--shots", shots, "--out", tmp_path)
+
+
+def test_a_damaged_image_leaves_no_output_behind(source_run, scenes, tmp_path):
+    folder = shutil.copytree(scenes.test.parent, tmp_path / "data")
+    damaged = folder / "test" / "0004.jpg"
+    damaged.write_bytes(damaged.read_bytes()[:2000])
+    sets = ["--source", scenes.source, "--shots", scenes.shots, "--test", folder / "test.json"]
+    for command in (["adapt", *sets], ["predict", source_run.model, folder / "test"]):
+        assert f"Cannot read the image {damaged}" in error_of(*command, "--out", tmp_path / "out")
+        assert not (tmp_path / "out").exists()
+
+
+def test_resume_spares_a_folder_that_is_no_run(data, tmp_path):
+    (tmp_path / "results.json").write_text("mine")
+    assert "not a run" in error_of("adapt", *data, "--resume", "--out", tmp_path)
+
+
+def test_the_source_stage_is_kept_when_only_the_adaptation_changes(
+    scenes, source_run, tmp_path, capsys
+):
+    command = [
+        "adapt",
+        "--source",
+        scenes.source,
+        "--shots",
+        scenes.test.with_suffix(""),
+        "--resume",
+    ]
+    command += ["--weights", source_run.model, "--source-steps", 1, "--steps", 1, "--out", tmp_path]
+    threshold = "DATASETS.PSEUDO_LABELS.SCORE_THRESH"
+    assert f"lower {threshold}" in error_of(*command, *TINY_BATCH, threshold, 0.999)
+    fsda(*command, *TINY_BATCH, threshold, 0.02, "ASYFOD.MASKING", "none")
+    assert capsys.readouterr().out.count("is already trained") == 1
+    assert (tmp_path / "model_final.pth").exists()
+
+
+def test_eval_only_follows_a_moved_run_and_never_scores_its_start(compared, tmp_path):
+    moved = shutil.copytree(compared[0] / "baselines" / "joint", tmp_path / "moved")
+    command = ["train", "--eval-only", "--config-file", moved / "config.yaml"]
+    fsda(*command)
+    assert read(moved / "eval/test/scores.json") == read(compared[0] / "results.json")["joint"]
+    for name in ("model_final.pth", "last_checkpoint"):
+        (moved / name).unlink()
+    assert "no model yet" in error_of(*command)
 
 
 def test_yolov8_is_refused_with_the_command_to_run_instead(tmp_path):

@@ -58,6 +58,9 @@ class YOLOv5(nn.Module):
         require_range(cfg, "MODEL.YOLO.SCORE_THRESH_TEST", 0, 1)
         require_range(cfg, "MODEL.YOLO.NMS_THRESH_TEST", 0, 1)
         backbone = build_backbone(cfg)
+        strides = {name: shape.stride for name, shape in backbone.output_shape().items()}
+        fits = STRIDES.items() <= strides.items()
+        require(cfg, "MODEL.BACKBONE.NAME", fits, f"a backbone with the maps and strides {STRIDES}")
         neck = PathAggregationNeck(YoloSpec.from_config(cfg), backbone.output_shape())
         return {
             "classes": cfg.MODEL.CLASSES,

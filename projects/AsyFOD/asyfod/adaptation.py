@@ -10,7 +10,7 @@ from detectron2.utils import comm
 from fsda_core.engine import RunData, run_folder
 from fsda_core.errors import UserError
 from fsda_core.evaluation import Scores
-from fsda_core.files import require_unused, write_json
+from fsda_core.files import write_json
 from fsda_core.log import logger
 from fsda_core.report import save_before_after, score_table
 
@@ -49,8 +49,8 @@ def adapt(
         Each method's scores on `test`, as in `results.json`. Empty without `test`.
     """
     out = Path(out).expanduser()
-    if not resume:
-        require_unused(out, _OUTPUTS, run_folder.USED_FOLDER_REMEDY)
+    if not (resume and run_folder.is_run(out / "source")):
+        run_folder.require_no_outputs(out, resume, _OUTPUTS)
     shared = {
         "DATASETS.TRAIN": [str(source)],
         "DATASETS.SHOTS": [str(shots)],
@@ -69,8 +69,10 @@ def adapt(
     if compare and not source_cfg.DATASETS.TEST:
         raise UserError("--compare needs --test: there is nothing else to compare the methods on.")
     folders = {method: out}
-    if compare:
-        folders |= {name: out / "baselines" / name for name in BASELINES if name != method}
+    for name in BASELINES:
+        # A resumed run keeps the baselines that it has, so that results.json loses no row.
+        if name != method and (compare or (out / "baselines" / name).exists()):
+            folders[name] = out / "baselines" / name
     stages: dict[str, dict[str, Any]] = {
         name: {"OUTPUT_DIR": folder, "SOLVER.MAX_ITER": steps}
         | (_UNCHANGED if name == SOURCE_ONLY else {})

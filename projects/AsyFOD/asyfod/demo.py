@@ -14,9 +14,10 @@ _SETS = (("source", 400, False), ("shots", 8, True), ("test", 100, True))
 
 def run_demo(out: Path, source_steps: int = 700, steps: int = 150) -> dict[str, Scores]:
     """Run again on the same folder, it continues, or prints the finished run's scores."""
-    logger.info(f"Drawing street scenes in {out / 'data'}.")
+    folder = out / "demo-scenes"
+    logger.info(f"Drawing street scenes in {folder}.")
     source, shots, test = (
-        write_scenes(out / "data", name, count, foggy, seed)
+        write_scenes(folder, name, count, foggy, seed)
         for seed, (name, count, foggy) in enumerate(_SETS)
     )
     return adapt(

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+import torch
 from detectron2.modeling.poolers import convert_boxes_to_pooler_format
 from detectron2.structures import Instances
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from fsda_core.ops import roi_avg_pool
 
@@ -15,7 +17,7 @@ class InstanceEmbedder(nn.Module):
     def __init__(self, channels: int, stride: int) -> None:
         super().__init__()
         self.projection = nn.Sequential(
-            nn.Conv2d(channels, channels, 3, padding=1), nn.ReLU(), nn.BatchNorm2d(channels)
+            nn.Conv2d(channels, channels, 3, padding=1), nn.ReLU(), _DetachedBatchNorm(channels)
         )
         self.stride = stride
 
@@ -23,3 +25,18 @@ class InstanceEmbedder(nn.Module):
         """`[N,C,H,W]` and N images' `gt_boxes` -> `[K,C]`, in the images' order."""
         rois = convert_boxes_to_pooler_format([image.gt_boxes for image in instances])
         return roi_avg_pool(self.projection(feature_map), rois, 1 / self.stride)
+
+
+class _DetachedBatchNorm(nn.BatchNorm2d):
+    """
+    Batch norm whose statistics pass no gradient. Through them, the dissimilar instances' gradient
+    would reach every other instance of the batch, around Eq. 9's stop-gradient.
+    """
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, track_running_stats=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.float()
+        variance, mean = torch.var_mean(x.detach(), dim=(0, 2, 3), correction=0)
+        return F.batch_norm(x, mean, variance, self.weight, self.bias, eps=self.eps)

@@ -8,14 +8,15 @@ from torch import Tensor
 def far_source_images(feature_map: Tensor, is_target: Tensor, share: float) -> Tensor:
     """
     `[N,C,H,W]` and `[N]` -> an `[N]` mask of the `share` of source images whose mean feature is
-    farthest from the target images' mean.
+    farthest from the target images' mean: at least one, and never all.
 
     AcroFOD ranks a whole epoch at once, which it has to hold in memory. This ranks each batch.
     """
     far = torch.zeros_like(is_target)
-    if is_target.any():
+    if is_target.any() and not is_target.all():
         embeddings = feature_map.float().mean(dim=(2, 3))
         source = (~is_target).nonzero()[:, 0]
         distances = (embeddings[source] - embeddings[is_target].mean(0)).norm(dim=1)
-        far[source[distances.topk(round(share * len(source))).indices]] = True
+        count = min(max(1, round(share * len(source))), len(source) - 1)
+        far[source[distances.topk(count).indices]] = True
     return far

@@ -17,6 +17,8 @@ from .meta_arch import AsyFOD
 class AsyFODTrainer(Trainer):
     """Trains AsyFOD and every baseline; they differ only in their configs."""
 
+    TARGET_KEYS = (*Trainer.TARGET_KEYS, "ASYFOD", "ACROFOD", "INPUT.CROSS_DOMAIN_PROB")
+
     @classmethod
     def default_config(cls) -> CfgNode:
         cfg = get_cfg()

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from fsda_core.data import Domain, Sample, load_dataset, transforms
-from fsda_core.data.batches import Batches, split_batch
+from fsda_core.data.batches import Batches, batch_counts
 from fsda_core.data.pool import ImagePool
 from fsda_core.errors import UserError
 from fsda_core.modeling.yolo.augmentation import YoloAugmentation
@@ -54,8 +54,17 @@ def test_an_unreadable_image_in_a_worker_stays_a_plain_error(pool):
 
 @pytest.mark.parametrize(("size", "share", "target"), [(16, 0.25, 4), (4, 0, 1), (4, 1, 3)])
 def test_each_domain_gets_at_least_one_image(size, share, target):
-    counts = split_batch(size, list(Domain), share)
+    counts = batch_counts(
+        tiny_config("joint", "SOLVER.IMS_PER_BATCH", size, "DATALOADER.TARGET_SHARE", share)
+    )
     assert counts == {Domain.SOURCE: size - target, Domain.TARGET: target}
+
+
+@pytest.mark.parametrize("size", [4, 9])
+def test_each_process_gets_an_even_part_with_both_domains(monkeypatch, size):
+    monkeypatch.setattr("detectron2.utils.comm.get_world_size", lambda: 2)
+    with pytest.raises(UserError, match="a multiple of 2 that gives each process"):
+        tiny_config("asyfod", "SOLVER.IMS_PER_BATCH", size)
 
 
 def test_colour_gains():

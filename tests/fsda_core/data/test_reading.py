@@ -103,6 +103,7 @@ def test_images_are_found_in_the_customary_places(content, tmp_path, labels, fol
         (lambda c: c["annotations"][0].update(bbox=[1, 2, 3]), r"\[x, y, width, height\]"),
         (lambda c: c["annotations"][0].update(bbox=[1, 2, 3, float("nan")]), "finite"),
         (lambda c: c["annotations"][0].update(bbox=[0.5, 0.5, 0.2, 0.6]), "fractions"),
+        (lambda c: c["annotations"][0].update(bbox=[20, 10, 35, 28]), r"fit as \[x0, y0, x1, y1"),
         (lambda c: c["annotations"][0].update(category_id=4), "no category has the id '4'"),
         (lambda c: c["annotations"][0].update(image_id=4), "no image has the id '4'"),
         (lambda c: c["annotations"].append(None), r"annotations\[1\]: expected an object"),
@@ -157,6 +158,17 @@ def test_a_folder_gives_its_visible_images(tmp_path):
         f"{tmp_path}/sub/ä b.png",
     ]
     assert not dataset.labelled
+
+
+def test_a_folder_follows_links_once_and_leaves_out_earlier_predictions(tmp_path):
+    for name in ("elsewhere/a.jpg", "in/out/pictures/a.jpg", "in/pictures/b.jpg"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        Image.new("RGB", (4, 3)).save(tmp_path / name)
+    (tmp_path / "in/out/predictions.json").write_text("[]")
+    for link in ("link", "same"):
+        (tmp_path / "in" / link).symlink_to(tmp_path / "elsewhere")
+    files = [record["file_name"] for record in load_dataset(tmp_path / "in").records]
+    assert files == [f"{tmp_path}/in/link/a.jpg", f"{tmp_path}/in/pictures/b.jpg"]
 
 
 def test_a_registered_set_reads_like_its_file(content, tmp_path):

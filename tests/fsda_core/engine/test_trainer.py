@@ -62,8 +62,18 @@ def test_a_used_folder_is_not_overwritten_or_continued_with_other_inputs(config,
     with pytest.raises(UserError, match=r"SOLVER\.MAX_ITER was 1, is 6"):
         AsyFODTrainer(config(), resume=True)
     fewer = edited_labels(scenes.shots, tmp_path / "shots.json", lambda c: c["annotations"].pop())
-    with pytest.raises(UserError, match="labels or the starting weights have changed"):
+    with pytest.raises(UserError, match="data or the starting weights have changed"):
         AsyFODTrainer(config("SOLVER.MAX_ITER", 1, "DATASETS.SHOTS", fewer), resume=True)
+
+
+def test_resume_notices_other_pixels_but_not_another_place(config, scenes, tmp_path):
+    AsyFODTrainer(config("SOLVER.MAX_ITER", 1)).run()
+    moved = shutil.copytree(scenes.shots.parent, tmp_path / "moved")
+    cfg = config("SOLVER.MAX_ITER", 1, "DATASETS.SHOTS", moved / "shots.json")
+    AsyFODTrainer(cfg, resume=True)
+    shutil.copy(moved / "test/0000.jpg", moved / "shots/0000.jpg")
+    with pytest.raises(UserError, match="have changed"):
+        AsyFODTrainer(cfg, resume=True)
 
 
 def test_resume_spares_a_config_that_is_not_a_runs(config, tmp_path):

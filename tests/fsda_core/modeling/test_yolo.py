@@ -98,3 +98,15 @@ def test_a_timm_backbone_computes_timms_imagenet_features():
 def test_only_timms_own_networks_are_built(name):
     with pytest.raises(UserError, match="list_models"):
         tiny_detector(["a"], *TIMM, "MODEL.TIMM.NAME", name)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ("MODEL.BACKBONE.NAME", "build_resnet_backbone"),
+        (*TIMM, "MODEL.TIMM.NAME", "swin_tiny_patch4_window7_224"),
+    ],
+)
+def test_a_backbone_without_the_three_maps_is_refused(overrides):
+    with pytest.raises(UserError, match="strides"):
+        tiny_detector(["a"], *overrides)
