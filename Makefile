@@ -6,7 +6,7 @@ CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 # cpu or cuda: which of conda-forge's Detectron2 builds to install.
 BUILD ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo cuda || echo cpu)
 
-.PHONY: env demo test lint
+.PHONY: env demo demo-factory test lint
 
 env: $(READY)
 
@@ -24,6 +24,9 @@ $(READY): environment.yml pyproject.toml setup.py
 
 demo: $(READY)
 	$(PYTHON) tools/demo.py --out output/demo
+
+demo-factory: $(READY)
+	$(PYTHON) tools/demo.py --factory --out output/demo-factory
 
 test: $(READY)
 	$(PYTHON) -m pytest

@@ -8,15 +8,17 @@ dependencies:
   - pytorch=2.10.*
   - torchvision
   - timm
+  - open-clip-torch
   - py-opencv=*=headless*
   - pycocotools
+  - safetensors
   - tabulate
   - tqdm
   - pip
   - setuptools
   # Tests and checks
   - pytest
-  - safetensors
+  - selenium
   - scikit-learn
   - ruff
   - mypy

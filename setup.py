@@ -7,10 +7,21 @@ PACKAGE_DIRS = {
     "fsda_tools": "tools",
     "asyfod": "projects/AsyFOD/asyfod",
     "asyfod.configs": "projects/AsyFOD/configs",
+    "sffsda": "projects/SFFSDA/sffsda",
+    "sffsda.configs": "projects/SFFSDA/configs",
 }
 
 setup(
-    packages=[*PACKAGE_DIRS, *find_packages(include=["fsda_core.*"])],
+    packages=[
+        *PACKAGE_DIRS,
+        *find_packages(include=["fsda_core.*"]),
+        *find_packages("projects/SFFSDA", include=["sffsda.*"]),
+    ],
     package_dir=PACKAGE_DIRS,
-    package_data={"asyfod.configs": ["*.yaml"]},
+    package_data={
+        "fsda_core.model_zoo": ["configs/*.yaml", "weights/*.pth"],
+        "asyfod.configs": ["*.yaml"],
+        "sffsda.configs": ["*.yaml"],
+        "sffsda.labelling": ["page/*"],
+    },
 )

@@ -12,6 +12,8 @@ from asyfod import AsyFODTrainer
 from asyfod.config import method_config_file
 from fsda_core.checkpoint.unpickler import StandIn
 from fsda_core.modeling import build_detector
+from sffsda import SFFSDATrainer, load_config
+from sffsda.config import config_file
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -23,6 +25,14 @@ TINY_MODEL = [
     *("MODEL.DEVICE", "cpu"),
 ]
 TINY_BATCH = ["INPUT.MAX_SIZE_TRAIN", "64", "SOLVER.IMS_PER_BATCH", "4"]
+QUICK_FACTORY = [
+    *("MODEL.DEVICE", "cpu", "MODEL.TIMM.PRETRAINED", "False"),
+    *("SFFSDA.ADAPT.STEPS", "3", "SFFSDA.ADAPT.DISCRIMINATOR_WARMUP_STEPS", "2"),
+    *("SFFSDA.METRICS.ENABLED", "False"),
+    *("SFFSDA.HEAD.STEPS", "60", "SFFSDA.HEAD.GRID", "16", "SFFSDA.HEAD.FOLDS", "0"),
+    *("SFFSDA.SYNTHESIS.COUNT", "12", "SFFSDA.SYNTHESIS.SCORE_THRESH", "0.15"),
+    *("SOLVER.MAX_ITER", "2", "SOLVER.IMS_PER_BATCH", "4"),
+]
 
 
 def unavailable(reason):
@@ -44,6 +54,15 @@ def tiny_config(method="source-only", *overrides):
 def tiny_detector(classes, *overrides):
     torch.manual_seed(0)
     return build_detector(tiny_config("source-only", "MODEL.CLASSES", classes, *overrides))
+
+
+def tiny_ssd_config(*overrides):
+    offline = ["MODEL.TIMM.PRETRAINED", False, "MODEL.DEVICE", "cpu"]
+    return SFFSDATrainer.load_config(config_file("ssd-light"), offline, TINY_BATCH, overrides)
+
+
+def factory_config(detector=None, *overrides):
+    return load_config(detector, [*QUICK_FACTORY, *overrides])
 
 
 def instances(boxes, classes=None, size=(64, 64), **fields):

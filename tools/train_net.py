@@ -5,8 +5,12 @@ from argparse import Namespace
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fsda_core.command import command
+
+if TYPE_CHECKING:
+    from fsda_core.engine import Trainer
 
 EXAMPLES = """
 examples:
@@ -34,14 +38,22 @@ def main(argv: Sequence[str] | None = None) -> None:
             launch(partial(train, args), args.num_gpus, *machines)
 
 
-def train(args: Namespace) -> None:
+def trainer_type(args: Namespace) -> "type[Trainer]":
+    """That of the project whose keys the config has. Each also trains a plain detector."""
     from asyfod import AsyFODTrainer
+    from fsda_core.config import read_file
+    from sffsda import SFFSDATrainer
 
-    AsyFODTrainer(AsyFODTrainer.load_config(args.config_file, args.opts), args.resume).run()
+    keys = [*(read_file(args.config_file) if args.config_file else ()), *args.opts[::2]]
+    return SFFSDATrainer if any(key.startswith("SFFSDA.") for key in keys) else AsyFODTrainer
+
+
+def train(args: Namespace) -> None:
+    trainer = trainer_type(args)
+    trainer(trainer.load_config(args.config_file, args.opts), args.resume).run()
 
 
 def evaluate(args: Namespace) -> None:
-    from asyfod import AsyFODTrainer
     from fsda_core.engine import evaluate_checkpoint
     from fsda_core.engine.run_folder import is_run, weights_of_run
 
@@ -52,9 +64,9 @@ def evaluate(args: Namespace) -> None:
     if (of_a_run or args.resume) and "MODEL.WEIGHTS" not in overrides:
         folder = config_file.parent
         if not of_a_run:
-            folder = Path(AsyFODTrainer.load_config(args.config_file, overrides).OUTPUT_DIR)
+            folder = Path(trainer_type(args).load_config(args.config_file, overrides).OUTPUT_DIR)
         defaults += ["MODEL.WEIGHTS", weights_of_run(folder)]
-    evaluate_checkpoint(AsyFODTrainer.load_config(args.config_file, [*defaults, *overrides]))
+    evaluate_checkpoint(trainer_type(args).load_config(args.config_file, [*defaults, *overrides]))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Our checkpoint format, described in docs/checkpoints.md."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,35 +12,42 @@ from detectron2.utils.file_io import PathManager
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from ..config import complete_config, flatten, get_cfg, merge_overrides, merge_values
-from ..errors import UserError, some_of
+from ..config import complete_config, flatten, get_cfg, merge_overrides, merge_values, require
+from ..errors import UserError, require_format, some_of
 from ..files import atomic_write
-from ..modeling import YOLOv5, build_detector
+from ..model_zoo.catalog import resolve
+from ..modeling import Detector, build_detector, detector_type
+from ..modeling.ssd.importer import holds_ssd, import_ssd
 from ..modeling.yolo.importer import holds_module, import_yolov5
-from ..modeling.yolo.spec import YoloSpec
-from .unpickler import read_torch_file
+from .detectron2_format import detectron2_settings
+from .unpickler import read_weights_file
 
 FORMAT_VERSION = 1
+_COUNTER = ".num_batches_tracked"
+_COMPUTED = re.compile(r"^pixel_(mean|std)$|\.cell_anchors\.")
 
-# The keys that define a detector and its inference. A checkpoint holds no others: a model that is
-# handed on tells nothing of its data's paths, and cannot redirect the run that loads it.
+# With those of its kind, the keys that define a detector and its inference. A checkpoint holds no
+# others: a model that is handed on tells nothing of its data's paths, and cannot redirect the run
+# that loads it.
 _DETECTOR_KEYS = (
     "MODEL.META_ARCHITECTURE",
     "MODEL.BACKBONE.NAME",
-    "MODEL.TIMM.NAME",
-    "MODEL.YOLO.SIZE",
-    "MODEL.YOLO.DEPTH",
-    "MODEL.YOLO.WIDTH",
-    "MODEL.YOLO.LAYOUT",
-    "MODEL.YOLO.ACTIVATION",
-    "MODEL.YOLO.ANCHORS",
-    "MODEL.YOLO.SCORE_THRESH_TEST",
-    "MODEL.YOLO.NMS_THRESH_TEST",
     "INPUT.FORMAT",
     "INPUT.MAX_SIZE_TRAIN",
     "INPUT.MAX_SIZE_TEST",
     "INPUT.MIN_SIZE_TEST",
     "TEST.DETECTIONS_PER_IMAGE",
+)
+_RUN_KEYS = tuple(
+    f"MODEL.{key}"
+    for key in (
+        "WEIGHTS",
+        "DEVICE",
+        "CLASSES",
+        "FROM_SOURCE_MODEL",
+        "FREEZE_BATCH_NORM",
+        "TIMM.PRETRAINED",
+    )
 )
 
 
@@ -51,6 +59,7 @@ class Checkpoint:
     settings: dict[str, Any]  # dotted config keys
     state: dict[str, Tensor]
     training: dict[str, Any] | None = None  # what --resume needs
+    has_names: bool = True  # else its classes are a guess, or numbers
 
     def merge_into(self, cfg: CfgNode) -> None:
         settings = dict(self.settings)
@@ -66,7 +75,7 @@ class Checkpoint:
         complete_config(cfg)
         return cfg
 
-    def build(self, cfg: CfgNode) -> YOLOv5:
+    def build(self, cfg: CfgNode) -> Detector:
         """The detector with every weight loaded, in evaluation mode, under `cfg`'s settings."""
         own = get_cfg()
         self.merge_into(own)
@@ -78,29 +87,45 @@ class Checkpoint:
             )
         cfg = cfg.clone()
         cfg.defrost()
-        cfg.MODEL.CLASSES = own.MODEL.CLASSES
+        cfg.MODEL.CLASSES = self.classes(cfg)
         detector = build_detector(cfg)
-        self._require_fit(detector.state_dict())
-        detector.load_state_dict(self.state)
+        expected = detector.network.state_dict()
+        # Files of older torch and Detectron2 lack the counters, and hold what is now computed.
+        state = {key: value for key, value in expected.items() if key.endswith(_COUNTER)}
+        state |= {k: v for k, v in self.state.items() if k in expected or not _COMPUTED.search(k)}
+        require_fit(state, expected, self.path, "the detector")
+        detector.network.load_state_dict(state)
         return detector.eval()
 
-    def _require_fit(self, expected: dict[str, Tensor]) -> None:
-        shared = [key for key in expected if key in self.state]
-        faults = {
-            "missing": [key for key in expected if key not in self.state],
-            "unexpected": [key for key in self.state if key not in expected],
-            "wrong shape": [key for key in shared if self.state[key].shape != expected[key].shape],
-            "not finite": [key for key in shared if not self.state[key].isfinite().all()],
-        }
-        if found := [f"{fault}: {some_of(keys, 3)}" for fault, keys in faults.items() if keys]:
-            raise UserError(
-                f"The weights in {self.path} do not fit the detector ({'; '.join(found)}). "
-                "Use an unmodified fsda or YOLOv5 checkpoint."
-            )
+    def classes(self, cfg: CfgNode) -> list[str]:
+        """The file's class names. One that records none takes those of `cfg`."""
+        own = self.settings["MODEL.CLASSES"]
+        if self.has_names or not cfg.MODEL.CLASSES:
+            return own
+        require(cfg, "MODEL.CLASSES", len(cfg.MODEL.CLASSES) == len(own), f"{len(own)} names")
+        return list(cfg.MODEL.CLASSES)
 
 
-def load_detector(path: str | Path, overrides: Sequence[Any] = ()) -> YOLOv5:
-    """One of our checkpoints or a public YOLOv5 as a Detectron2 model, in evaluation mode."""
+def require_fit(
+    state: dict[str, Tensor], expected: dict[str, Tensor], path: Path, network: str
+) -> None:
+    """Refuse weights that are not exactly those of `network`, whose state dict is `expected`."""
+    shared = [key for key in expected if key in state]
+    faults = {
+        "missing": [key for key in expected if key not in state],
+        "unexpected": [key for key in state if key not in expected],
+        "wrong shape": [key for key in shared if state[key].shape != expected[key].shape],
+        "not finite": [key for key in shared if not state[key].isfinite().all()],
+    }
+    if found := [f"{fault}: {some_of(keys, 3)}" for fault, keys in faults.items() if keys]:
+        raise UserError(
+            f"The weights in {path} do not fit {network} ({'; '.join(found)}). "
+            "Use an unmodified checkpoint."
+        )
+
+
+def load_detector(path: str | Path, overrides: Sequence[Any] = ()) -> Detector:
+    """A checkpoint of any supported format as a Detectron2 model, in evaluation mode."""
     checkpoint = read_checkpoint(path)
     return checkpoint.build(checkpoint.config(overrides))
 
@@ -111,23 +136,15 @@ def load_config(path: str | Path, overrides: Sequence[Any] = ()) -> CfgNode:
 
 
 def read_checkpoint(path: str | Path) -> Checkpoint:
-    path = Path(PathManager.get_local_path(str(path))).expanduser()
-    content = read_torch_file(path)
+    path = Path(PathManager.get_local_path(resolve(path))).expanduser()
+    content = read_weights_file(path)
     if holds_module(content):
         return Checkpoint(path, *import_yolov5(content, path))
     if not isinstance(content, dict) or "format_version" not in content:
-        raise UserError(
-            f"{path} is neither an fsda checkpoint nor a YOLOv5 one. "
-            "A bare state dict is not enough: use the file that training saved."
-        )
-    if content["format_version"] != FORMAT_VERSION:
-        raise UserError(
-            f"{path} has format version {content['format_version']}, and this fsda reads "
-            f"version {FORMAT_VERSION}. Upgrade fsda."
-        )
+        return _read_state_dict(content, path)
+    require_format(content, FORMAT_VERSION, path, "a detector", key="model")
     try:
-        stored = flatten(content["config"])
-        settings = {key: stored[key] for key in _DETECTOR_KEYS if key in stored}
+        settings = _detector_settings(flatten(content["config"]), path)
         settings["MODEL.CLASSES"] = content["classes"]
         state = {key: tensor.detach() for key, tensor in content["model"].items()}
     except (KeyError, AttributeError) as error:
@@ -136,32 +153,49 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
 
 
 def save_checkpoint(
-    path: Path, cfg: CfgNode, detector: YOLOv5, training: dict[str, Any] | None = None
+    path: Path, cfg: CfgNode, detector: Detector, training: dict[str, Any] | None = None
 ) -> None:
     config: dict[str, Any] = {}
-    for key, value in flatten(cfg).items():
-        if key in _DETECTOR_KEYS:
-            *sections, name = key.split(".")
-            node = config
-            for section in sections:
-                node = node.setdefault(section, {})
-            node[name] = value
+    for key, value in _detector_settings(flatten(cfg), path).items():
+        *sections, name = key.split(".")
+        node = config
+        for section in sections:
+            node = node.setdefault(section, {})
+        node[name] = value
+    state = detector.network.state_dict()
     content = {
         "format_version": FORMAT_VERSION,
         "config": config,
         "classes": detector.classes,
-        "model": {key: tensor.cpu().contiguous() for key, tensor in detector.state_dict().items()},
+        "model": {key: tensor.cpu().contiguous() for key, tensor in state.items()},
         **({"training": tree_map_only(Tensor, Tensor.cpu, training)} if training else {}),
     }
     with atomic_write(path) as file:
         torch.save(content, file)
 
 
+def _read_state_dict(content: Any, path: Path) -> Checkpoint:
+    """Weights without a config, bare or under the key that a training script gave them."""
+    if isinstance(content, dict):
+        content = content.get("model", content.get("state_dict", content))
+    if not (isinstance(content, dict) and all(isinstance(v, Tensor) for v in content.values())):
+        raise UserError(f"{path} is not an fsda, YOLOv5, SSD or Detectron2 checkpoint.")
+    # DataParallel adds the prefix.
+    state = {str(key).removeprefix("module."): tensor.detach() for key, tensor in content.items()}
+    if not holds_ssd(state):
+        return Checkpoint(path, detectron2_settings(path), state, has_names=False)
+    try:
+        return Checkpoint(path, *import_ssd(state), has_names=False)
+    except KeyError as error:
+        raise UserError(f"{path} is an SSD checkpoint without its head: {error}.") from error
+
+
+def _detector_settings(settings: dict[str, Any], path: Path) -> dict[str, Any]:
+    cfg, key = get_cfg(), "MODEL.META_ARCHITECTURE"
+    merge_values(cfg, {key: settings[key]}, str(path))
+    kept = (*_DETECTOR_KEYS, *detector_type(cfg).CONFIG_KEYS)
+    return {k: v for k, v in settings.items() if k.startswith(kept) and k not in _RUN_KEYS}
+
+
 def _architecture(cfg: CfgNode) -> str:
-    name = cfg.MODEL.BACKBONE.NAME
-    backbone = cfg.MODEL.TIMM.NAME if name == "build_timm_backbone" else name
-    spec = YoloSpec.from_config(cfg)
-    return (
-        f"{cfg.MODEL.META_ARCHITECTURE} ({backbone}, layout {spec.layout}, {spec.activation}, "
-        f"depth {spec.depth:g}, width {spec.width:g})"
-    )
+    return detector_type(cfg).describe(cfg)

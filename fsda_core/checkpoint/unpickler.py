@@ -1,14 +1,22 @@
-"""The one way in which fsda reads a pickle: torch's restricted loader, plus inert stand-ins."""
+"""
+The one way in which fsda reads a pickle. Nothing that a file names is imported: a few names give
+tensors and containers, model classes give inert stand-ins, and any other name is refused.
+"""
 
+import io
+import pickle
 import zipfile
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from ..errors import UserError, some_of
 
-# What checkpoints of the YOLO family refer to besides tensors. None of it is imported or called.
+# What public checkpoints refer to besides tensors.
 _STOOD_IN_FOR = (
     "models.",
     "utils.",
@@ -22,7 +30,10 @@ _STOOD_IN_FOR = (
     "argparse.Namespace",
     "builtins.getattr",
     "dill._dill._load_type",
+    "dnnlib.tflib.network.Network",
 )
+# How `torch.save` began a file before it wrote zip archives.
+_OLD_TORCH_MAGIC = pickle.dumps(torch.serialization.MAGIC_NUMBER, protocol=2)
 
 
 class StandIn:
@@ -36,31 +47,110 @@ class StandIn:
             vars(self).update(state)
 
 
-def read_torch_file(path: Path) -> Any:
-    """Read what `torch.save` wrote, onto the CPU."""
+class _RunsCodeError(Exception):
+    """Its arguments are the names."""
+
+
+def read_weights_file(path: Path) -> Any:
+    """What `torch.save` or `pickle.dump` wrote, on the CPU. The latter's arrays become tensors."""
     if not path.is_file():
         fault = "is a folder: give the checkpoint in it" if path.is_dir() else "does not exist"
         raise UserError(f"The weights file {path} {fault}.")
-    try:
-        names = []
-        if zipfile.is_zipfile(path):
-            names = sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path))
-        if not (foreign := [name for name in names if not name.startswith(_STOOD_IN_FOR)]):
-            with torch.serialization.safe_globals([(_stand_in(name), name) for name in names]):
-                return torch.load(path, map_location="cpu", weights_only=True)
-    except PermissionError:
-        raise
-    except Exception as error:  # a damaged pickle can raise nearly anything
-        raise UserError(
-            f"{path} is not a PyTorch checkpoint that can be read safely: it is cut short, "
-            "damaged, or in another format (such as TorchScript or ONNX). Copy or save it again."
-        ) from error
-    raise UserError(
-        f"{path} was not loaded: it would run code ({some_of(foreign)}). "
-        "Use an fsda or YOLOv5 checkpoint."
-    )
+    with path.open("rb") as file:
+        start = file.read(len(_OLD_TORCH_MAGIC))
+        file.seek(0)
+        try:
+            if start.startswith(pickle.PROTO) and start != _OLD_TORCH_MAGIC:
+                return _PlainUnpickler(file, encoding="latin1").load()
+            return _read_torch_file(path)
+        except _RunsCodeError as error:
+            raise UserError(
+                f"{path} was not loaded: it would run code ({some_of(error.args)}). "
+                "Use an unmodified checkpoint of a supported kind."
+            ) from None
+        except Exception as error:  # a damaged pickle can raise nearly anything
+            raise UserError(
+                f"{path} is not a checkpoint that can be read safely: it is cut short, damaged, "
+                "or in another format (such as TorchScript or ONNX). Copy or save it again."
+            ) from error
+
+
+def _read_torch_file(path: Path) -> Any:
+    names = ["argparse.Namespace"]  # torch lists the names of a zip archive only
+    if zipfile.is_zipfile(path):
+        names = sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path))
+    if foreign := [name for name in names if not name.startswith(_STOOD_IN_FOR)]:
+        raise _RunsCodeError(*foreign)
+    with torch.serialization.safe_globals([(_stand_in(name), name) for name in names]):
+        return torch.load(path, map_location="cpu", weights_only=True)
 
 
 def _stand_in(full_name: str) -> type:
     module, _, name = full_name.rpartition(".")
     return type(name, (StandIn,), {"__module__": module})
+
+
+class _PlainUnpickler(pickle.Unpickler):
+    """For StyleGAN2's and Detectron2's `.pkl` files."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        full_name = f"{module}.{name}".replace("numpy._core.", "numpy.core.")
+        if function := _BUILDERS.get(full_name):
+            return lambda *arguments: function(*arguments)  # a pickle can set attributes on it
+        if full_name == "dnnlib.util.EasyDict":
+            return type(name, (dict,), {})
+        if full_name.startswith(_STOOD_IN_FOR):
+            return _stand_in(full_name)
+        raise _RunsCodeError(full_name)
+
+
+class _Dtype:
+    """NumPy's own would let a pickle declare that raw bytes are Python objects."""
+
+    def __init__(self, code: str, *flags: Any) -> None:
+        self.code = code
+
+    def __setstate__(self, state: Sequence[Any]) -> None:
+        self.code = state[1] + self.code  # the byte order
+
+    def decode(self, data: bytes | str) -> np.ndarray:
+        return np.frombuffer(data.encode("latin1") if isinstance(data, str) else data, self.code)
+
+
+def _array(data: bytes | str, dtype: _Dtype, shape: Sequence[int], order: Any) -> torch.Tensor:
+    return torch.tensor(dtype.decode(data).reshape(shape, order=order))
+
+
+class _PendingArray(torch.Tensor):
+    """NumPy pickles an empty array, then its content."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    def __setstate__(self, state: Sequence[Any]) -> None:
+        _, shape, dtype, column_major, data = state
+        self.data = _array(data, dtype, shape, "F" if column_major else "C")
+
+
+def _persistent_object(record: dict[str, Any]) -> StandIn:
+    """The record also holds the class's source code, which is left behind."""
+    module = _stand_in(record["class_name"])()
+    module.__setstate__(record["state"])
+    return module
+
+
+_BUILDERS: dict[str, Callable[..., Any]] = {
+    "builtins.set": set,
+    "__builtin__.set": set,
+    "collections.OrderedDict": OrderedDict,
+    "_codecs.encode": lambda text, _: text.encode("latin1"),  # bytes, in protocol 2
+    "numpy.dtype": _Dtype,
+    "numpy.core.multiarray.scalar": lambda dtype, data: dtype.decode(data).item(),
+    "numpy.core.multiarray._reconstruct": lambda *_: _PendingArray(),
+    "numpy.core.numeric._frombuffer": _array,
+    "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
+    "torch._utils._rebuild_tensor_v2": lambda *a: torch._utils._rebuild_tensor(*a[:4]),
+    "torch.storage._load_from_bytes": lambda data: torch.load(
+        io.BytesIO(data), map_location="cpu", weights_only=True
+    ),
+    "torch_utils.persistence._reconstruct_persistent_obj": _persistent_object,
+}

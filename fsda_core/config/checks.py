@@ -36,7 +36,9 @@ def check_core_config(cfg: CfgNode) -> None:
         require_choice(cfg, key, choices)
     for key in ("DATASETS.TRAIN", "DATASETS.SHOTS", "DATASETS.TEST", "MODEL.CLASSES"):
         require(cfg, key, all(isinstance(v, str) for v in _value(cfg, key)), "a list of names")
-    require(cfg, "INPUT.MAX_SIZE_TRAIN", cfg.INPUT.MAX_SIZE_TRAIN % 32 == 0, "a multiple of 32")
+    if cfg.MODEL.META_ARCHITECTURE == "YOLOv5":
+        require(cfg, "INPUT.MAX_SIZE_TRAIN", cfg.INPUT.MAX_SIZE_TRAIN % 32 == 0, "a multiple of 32")
+        require_range(cfg, "INPUT.MIN_SIZE_TEST", 32)
     gains = cfg.INPUT.HSV_JITTER
     valid = len(gains) == 3 and all(isinstance(g, int | float) and 0 <= g <= 1 for g in gains)
     require(cfg, "INPUT.HSV_JITTER", valid, "three numbers from 0 to 1")
@@ -50,6 +52,8 @@ def warn_of_unread_keys(cfg: CfgNode) -> None:
     """Detectron2's config has hundreds of keys for other detectors and for its own trainer."""
     values, defaults = flatten(cfg), flatten(get_cfg())
     unread = flatten(d2_config.get_cfg()).keys() - {*_RANGES, *_CHOICES, *_OTHER_KEYS_READ}
+    if cfg.MODEL.META_ARCHITECTURE not in ("YOLOv5", "SSD"):
+        unread = {key for key in unread if not key.startswith("MODEL.")}
     if changed := sorted(key for key in unread if as_lists(values[key]) != as_lists(defaults[key])):
         logger.warning(f"fsda does not read {some_of(changed)}. See docs/configuration.md.")
 
@@ -66,7 +70,8 @@ _RANGES: dict[str, tuple[float, ...]] = {
     "DATALOADER.CACHE_MB": (0,),
     "INPUT.MAX_SIZE_TRAIN": (64, 8192),
     "INPUT.MAX_SIZE_TEST": (32, 8192),
-    "INPUT.MIN_SIZE_TEST": (32,),
+    "INPUT.MIN_SIZE_TEST": (0,),
+    "INPUT.SSD.MAX_ZOOM_OUT": (1, 100),
     "INPUT.MOSAIC_PROB": (0, 1),
     "INPUT.MIXUP_PROB": (0, 1),
     "INPUT.SCALE_JITTER": (0, 0.9),
@@ -86,7 +91,7 @@ _RANGES: dict[str, tuple[float, ...]] = {
     "TEST.EVAL_PERIOD": (0,),
 }
 _CHOICES = {
-    "INPUT.FORMAT": ("RGB",),
+    "INPUT.FORMAT": ("RGB", "BGR"),
     "INPUT.RANDOM_FLIP": ("horizontal", "vertical", "none"),
     "SOLVER.OPTIMIZER": ("AdamW", "SGD"),
     "SOLVER.PRECISION": ("auto", "float32", "bfloat16", "float16"),

@@ -31,7 +31,10 @@ def add_core_config(cfg: CfgNode) -> None:
     cfg.MODEL.TIMM.NAME = "mobilenetv4_conv_small.e2400_r224_in1k"
     # Start from its ImageNet weights when MODEL.WEIGHTS is empty.
     cfg.MODEL.TIMM.PRETRAINED = True
+    # Keep batch norm's statistics as they are.
+    cfg.MODEL.FREEZE_BATCH_NORM = False
     _add_yolo_config(cfg)
+    _add_ssd_config(cfg)
 
     # Each entry of TRAIN (the source), SHOTS and TEST is a registered name or a path.
     cfg.DATASETS.SHOTS = ()
@@ -51,15 +54,21 @@ def add_core_config(cfg: CfgNode) -> None:
     cfg.DATALOADER.CACHE_MB = 512
 
     cfg.INPUT.FORMAT = "RGB"
-    # Images are scaled so that their long side has this length. A multiple of 32.
+    # YOLOv5 scales images so that their long side has this length, a multiple of 32. SSD squeezes
+    # them to a square of this side.
     cfg.INPUT.MAX_SIZE_TRAIN = 640
     cfg.INPUT.MAX_SIZE_TEST = 0  # 0: as in training
-    cfg.INPUT.MIN_SIZE_TEST = 100_000  # never reached, so that the long side decides
+    cfg.INPUT.MIN_SIZE_TEST = 100_000  # never reached, so that the long side decides. For SSD, 0
+    # YOLOv5's augmentation
     cfg.INPUT.MOSAIC_PROB = 1.0
     cfg.INPUT.MIXUP_PROB = 0.0
     cfg.INPUT.SCALE_JITTER = 0.5  # zoom by 1 +- this
     cfg.INPUT.SHIFT_JITTER = 0.1  # as a fraction of the size
     cfg.INPUT.HSV_JITTER = (0.015, 0.7, 0.4)  # gains of 1 +- these
+    # SSD's augmentation, which Detectron2's own detectors get too
+    cfg.INPUT.SSD = CfgNode(
+        {"DISTORT_COLOURS": True, "SHUFFLE_CHANNELS": True, "MAX_ZOOM_OUT": 4.0}
+    )
 
     cfg.SOLVER.OPTIMIZER = "AdamW"  # or "SGD", with Nesterov momentum
     cfg.SOLVER.IMS_PER_BATCH = 16  # source and target together, over all processes
@@ -110,3 +119,25 @@ def _add_yolo_config(cfg: CfgNode) -> None:
     # For scoring and DefaultPredictor. `fsda predict` uses YOLOv5.for_prediction.
     yolo.SCORE_THRESH_TEST = 0.001
     yolo.NMS_THRESH_TEST = 0.6
+
+
+def _add_ssd_config(cfg: CfgNode) -> None:
+    """The defaults are the light SSD's."""
+    ssd = cfg.MODEL.SSD = CfgNode()
+    # In pixels: each level's smallest prior, and one more. A cell has a square of that size, one
+    # halfway to the next size, and a wide and a tall box for each of its level's ratios.
+    ssd.PRIOR_SIZES = [16, 32, 64, 128, 256, 384]
+    ssd.ASPECT_RATIOS = [[2, 3], [2, 3], [2, 3], [2, 3], [2]]
+    # Pixels between a level's cells. Empty: spread evenly over the image.
+    ssd.STEPS = []
+    # Move centres that the steps put past the image onto its edge, as Caffe's SSD does.
+    ssd.CLIP_CENTRES = False
+    # SSDLite's depthwise prediction layers, in the place of 3x3 convolutions.
+    ssd.SEPARABLE_HEAD = True
+    # For build_ssdlite_backbone: half the channels in the last stage, as in the COCO weights.
+    ssd.REDUCED_TAIL = True
+    # Filter an image when shrinking it, as our training does. The public SSDs do not.
+    ssd.ANTIALIAS = True
+    ssd.SCORE_THRESH_TEST = 0.01
+    ssd.NMS_THRESH_TEST = 0.45
+    ssd.CANDIDATES_PER_CLASS = 400  # that enter NMS

@@ -1,7 +1,8 @@
 """Reading data sets, matching their classes by name, and making training batches."""
 
+from .builtin import write_demo_set
 from .catalog import load_dataset
 from .dataset import Dataset
 from .sample import Domain, Sample
 
-__all__ = ["Dataset", "Domain", "Sample", "load_dataset"]
+__all__ = ["Dataset", "Domain", "Sample", "load_dataset", "write_demo_set"]

@@ -19,7 +19,8 @@ from .dataset import Dataset, Record, annotation, clip_boxes, sticks_out
 from .images import checked_size
 
 
-def read_coco(path: Path) -> Dataset:
+def read_coco(path: Path, image_folder: Path | None = None) -> Dataset:
+    """With `image_folder`, the images are looked for there under their bare names."""
     content = _parse(path)
     images, names = _images(path, content), _category_names(path, content)
     classes = merge_classes(names.values())
@@ -42,9 +43,10 @@ def read_coco(path: Path) -> Dataset:
         for entry in sorted(content["categories"], key=lambda entry: _id(entry["id"]) in used)
     }
     records = list(images.values())
-    folder = _image_folder(path, [record["file_name"] for record in records])
+    folder = image_folder or _image_folder(path, [record["file_name"] for record in records])
     for record in records:
-        record["file_name"] = str(folder / record["file_name"])
+        name = record["file_name"]
+        record["file_name"] = str(folder / (Path(name).name if image_folder else name))
         stated = (record["width"], record["height"])
         record["width"], record["height"] = checked_size(record["file_name"], stated)
     _require_coco_boxes(path, records)

@@ -1,3 +1,4 @@
+import hashlib
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -87,6 +88,23 @@ class Dataset:
                 f"{self.name} ({some_of(own)}) has no class in common with {owner} "
                 f"({some_of(classes)}). Classes match by name: rename them to agree."
             )
+
+    def image_digest(self) -> str:
+        """A hash of the image files, wherever they are."""
+        digest = hashlib.sha256()
+        for record in self.records:
+            digest.update(Path(record["file_name"]).read_bytes())
+        return digest.hexdigest()
+
+    def digest(self) -> str:
+        """A hash of the images and the labels."""
+        labels = [
+            [(b["category_id"], b["bbox"], b["iscrowd"]) for b in r["annotations"]]
+            for r in self.records
+        ]
+        return hashlib.sha256(
+            repr((self.image_digest(), self.classes, labels)).encode()
+        ).hexdigest()
 
     def summary(self) -> str:
         counts = some_of((f"{count} {name}" for name, count in self.box_counts().items()), 12)

@@ -55,6 +55,32 @@ def draw_scene(rng: np.random.Generator, foggy: bool) -> tuple[Image.Image, list
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), boxes
 
 
+def write_close_ups(folder: Path, count: int, side: int, seed: int) -> list[Path]:
+    """Unlabelled clear-weather pictures of one object each, like those that generators are fed."""
+    paths = [folder / f"{index:04d}.png" for index in range(count)]
+    for index, path in enumerate(paths):
+        if not path.exists():
+            with atomic_write(path) as file:
+                _draw_close_up(np.random.default_rng([seed, index]), side).save(file, "PNG")
+    return paths
+
+
+def _draw_close_up(rng: np.random.Generator, side: int) -> Image.Image:
+    scene = _Scene()
+    horizon = rng.uniform(0.38, 0.5)
+    _draw_street(scene, horizon, rng)
+    painter, width, height = _OBJECTS[CLASSES[rng.integers(len(CLASSES))]]
+    bottom = rng.uniform(horizon + 0.22, 0.88)
+    size = (1 - 0.65 * _depth(bottom, horizon)) * np.array([width, height])
+    centre = np.array([rng.uniform(0.35, 0.65), bottom - size[1] / 2])
+    box = (*(centre - size / 2), *(centre + size / 2))
+    painter(_Pen(scene, box, _depth(bottom, horizon), mirrored=rng.random() < 0.5), rng)
+    reach = size.max() * rng.uniform(0.66, 0.8)
+    centre += reach * rng.uniform(-0.12, 0.12, 2)
+    window = np.concatenate([centre - reach, centre + reach]).clip(0, 1) * scene.colours.width
+    return scene.colours.resize((side, side), Image.Resampling.BILINEAR, tuple(window))
+
+
 class _Scene:
     def __init__(self) -> None:
         size = (SIDE * _SUPERSAMPLING,) * 2

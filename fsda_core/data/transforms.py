@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from .sample import Sample
 
@@ -30,6 +31,22 @@ def mosaic(tiles: Sequence[Sample], side: int, meeting_point: tuple[int, int]) -
     return _combined(canvas, placed)
 
 
+def grid(tiles: Sequence[Sample], columns: int) -> Sample:
+    """`columns` x `columns` images, shrunk to fill the size of the first."""
+    height, width = tiles[0].image.shape[:2]
+    lefts, tops = (np.linspace(0, side, columns + 1).astype(int) for side in (width, height))
+    canvas, placed = np.empty_like(tiles[0].image), []
+    for index, tile in enumerate(tiles):
+        row, column = divmod(index, columns)
+        (x0, x1), (y0, y1) = lefts[column : column + 2], tops[row : row + 2]
+        canvas[y0:y1, x0:x1] = Image.fromarray(tile.image).resize(
+            (x1 - x0, y1 - y0), Image.Resampling.BOX
+        )
+        scale = np.array([x1 - x0, y1 - y0]) / tile.image.shape[1::-1]
+        placed.append(_cropped(tile, canvas, tile.boxes * np.tile(scale, 2) + np.tile([x0, y0], 2)))
+    return _combined(canvas, placed)
+
+
 def zoom_and_shift(sample: Sample, side: int, scale: float, shift: np.ndarray) -> Sample:
     """Scale about the centre, move by `shift` (x, y) pixels, and crop or pad to a square."""
     height, width = sample.image.shape[:2]
@@ -38,6 +55,21 @@ def zoom_and_shift(sample: Sample, side: int, scale: float, shift: np.ndarray) -
     matrix = np.column_stack([scale * np.eye(2), offset + (scale - 1) / 2])
     image = cv2.warpAffine(sample.image, matrix, (side, side), borderValue=(PADDING_GREY,) * 3)
     return _cropped(sample, image, sample.boxes * scale + np.tile(offset, 2))
+
+
+def view(sample: Sample, window: np.ndarray, side: int, fill: tuple[int, int, int]) -> Sample:
+    """What lies in `window` (x0, y0, x1, y1), which may reach past the image, as a square."""
+    scale = np.tile(side / (window[2:] - window[:2]), 2)
+    visible = window.round().clip(0, np.tile(sample.image.shape[1::-1], 2)).astype(int)
+    placed = ((visible - np.tile(window[:2], 2)) * scale).round().clip(0, side).astype(int)
+    canvas = np.tile(np.array(fill, np.uint8), (side, side, 1))
+    if (visible[2:] > visible[:2]).all() and (placed[2:] > placed[:2]).all():
+        size = tuple(placed[2:] - placed[:2])
+        part = Image.fromarray(sample.image).resize(size, Image.Resampling.BILINEAR, tuple(visible))
+        canvas[placed[1] : placed[3], placed[0] : placed[2]] = np.asarray(part)
+        scale = np.tile((placed[2:] - placed[:2]) / (visible[2:] - visible[:2]), 2)
+    moved = (sample.boxes - np.tile(visible[:2], 2)) * scale + np.tile(placed[:2], 2)
+    return _cropped(sample, canvas, moved)
 
 
 def mixup(first: Sample, second: Sample, weight: float) -> Sample:

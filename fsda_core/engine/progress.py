@@ -31,7 +31,10 @@ class Progress(HookBase):
         histories = trainer.storage.histories()
         seconds = histories["time"].median(50)
         parts = [f"step {done}/{trainer.max_iter}"]
-        parts += [f"{k} {v.median(20):.4f}" for k, v in histories.items() if k.startswith("loss")]
+        current = (
+            key for key, (_, step) in trainer.storage.latest().items() if step == trainer.iter
+        )
+        parts += [f"{k} {histories[k].median(20):.4f}" for k in current if k.startswith("loss")]
         parts += [f"{seconds:.2f} s/step", f"{_duration(left * seconds)} left"]
         if self.later_steps:
             parts.append(f"({_duration((left + self.later_steps) * seconds)} with later stages)")

@@ -7,11 +7,11 @@ from ..data.classes import find_classes
 from ..data.dataset import annotation
 from ..errors import UserError, some_of
 from ..evaluation import detect
-from ..modeling import YOLOv5
+from ..modeling import Detector
 
 
 def pseudo_label(
-    cfg: CfgNode, detector: YOLOv5, datasets: Sequence[Dataset], classes: Sequence[str]
+    cfg: CfgNode, detector: Detector, datasets: Sequence[Dataset], classes: Sequence[str]
 ) -> Dataset:
     """The sets' images, model-labelled with the detector's confident boxes of `classes`."""
     name = some_of(dataset.name for dataset in datasets)

@@ -37,14 +37,21 @@ class RunData:
         ):
             for dataset in datasets:
                 logger.info(f"{role:<6} {dataset.summary()}")
-        data._check_classes()
-        data._check_sets_are_disjoint()
-        data._check_box_sizes(cfg.INPUT.MAX_SIZE_TRAIN)
+        data.check(cfg)
+        return data
+
+    def check(self, cfg: CfgNode) -> None:
+        self._check_classes()
+        for pair in [
+            *product(self.tests, self.source + self.shots),
+            *product(self.shots, self.source),
+        ]:
+            require_disjoint(*pair)
+        self._check_box_sizes(cfg.INPUT.MAX_SIZE_TRAIN)
         # A damaged source image shows at once. These would only after the source stage.
-        for dataset in (*data.shots, *data.tests):
+        for dataset in (*self.shots, *self.tests):
             for record in dataset.records:
                 read_image(record["file_name"])
-        return data
 
     def training_sets(self, cfg: CfgNode) -> dict[Domain, list[Dataset]]:
         """The sets of the domains that `cfg` trains on."""
@@ -69,17 +76,6 @@ class RunData:
         if absent := missing_classes(source, shots):
             logger.warning(f"The shots have no {some_of(absent)}: only the source teaches them.")
 
-    def _check_sets_are_disjoint(self) -> None:
-        pairs = [*product(self.tests, self.source + self.shots), *product(self.shots, self.source)]
-        for dataset, other in pairs:
-            if shared := sorted(_files(dataset) & _files(other)):
-                raise UserError(
-                    f"{dataset.name} shares {len(shared)} images with {other.name} "
-                    f"({some_of(shared, 2)}). The source, the shots and the test set must be "
-                    "separate. Remove them from one, or, if these are other images of the same "
-                    'names, put their folder into "file_name".'
-                )
-
     def _check_box_sizes(self, size: int) -> None:
         for dataset in (*self.source, *self.shots):
             if 2 * len(dataset.box_sizes(size)) < sum(dataset.box_counts().values()):
@@ -87,6 +83,15 @@ class RunData:
                     f"Scaled to {size} pixels, most boxes in {dataset.name} are too small to "
                     "learn. Train at a larger --size (INPUT.MAX_SIZE_TRAIN)."
                 )
+
+
+def require_disjoint(dataset: Dataset, other: Dataset) -> None:
+    if shared := sorted(_files(dataset) & _files(other)):
+        raise UserError(
+            f"{dataset.name} shares {len(shared)} images with {other.name} ({some_of(shared, 2)}). "
+            "The source, the shots and the test set must be separate. Remove them from one, or, if "
+            'these are other images of the same names, put their folder into "file_name".'
+        )
 
 
 def labelled_classes(datasets: Sequence[Dataset]) -> list[str]:

@@ -14,7 +14,7 @@ from ..data import Dataset, Domain
 from ..data.dataset import objects
 from ..errors import UserError, some_of
 from ..files import require_unused, write_text
-from ..modeling import YOLOv5
+from ..modeling import Detector
 
 FORMAT_VERSION = 1
 FINAL_MODEL = "model_final.pth"
@@ -22,7 +22,7 @@ _TAG = "last_checkpoint"
 OUTPUTS = ("config.yaml", "log.txt", "metrics.json", _TAG, "model_*.pth", "inference")
 
 # What may differ on resuming. RUN.INPUT_DIGEST stands for the paths, so that files can move.
-_FREE_KEYS = (
+FREE_KEYS = (
     "OUTPUT_DIR",
     "MODEL.WEIGHTS",
     "MODEL.DEVICE",
@@ -59,7 +59,7 @@ class RunFolder:
             raise UserError(f"{self.path} was written by a newer fsda. Upgrade fsda to resume it.")
         if (latest := _latest_checkpoint(self.path)) is None:
             return None
-        if changes := self._changes_since(saved, (*_FREE_KEYS, *unused_keys)):
+        if changes := self._changes_since(saved, (*FREE_KEYS, *unused_keys)):
             raise UserError(
                 f"Cannot resume the run in {self.path}, because this one differs: "
                 f"{some_of(changes)}. Repeat its settings, or choose another folder."
@@ -69,7 +69,7 @@ class RunFolder:
     def save_config(self) -> None:
         write_text(self.config, self.cfg.dump())
 
-    def save_progress(self, detector: YOLOv5, training: dict[str, Any]) -> None:
+    def save_progress(self, detector: Detector, training: dict[str, Any]) -> None:
         """Save a checkpoint to resume from, in the place of the previous one."""
         previous, path = (
             _latest_checkpoint(self.path),
@@ -80,7 +80,7 @@ class RunFolder:
         if previous and previous != path and previous in self.path.glob("model_[0-9]*.pth"):
             previous.unlink()
 
-    def save_final(self, detector: YOLOv5) -> None:
+    def save_final(self, detector: Detector) -> None:
         save_checkpoint(self.path / FINAL_MODEL, self.cfg, detector)
         write_text(self.path / _TAG, FINAL_MODEL)
 

@@ -12,7 +12,7 @@ def build_optimizer(
     """Each group's `lr_factor` is its multiple of :func:`learning_rate`."""
     solver, untrained = cfg.SOLVER, set(untrained)
     by_setting = defaultdict(list)
-    for parameter in model.parameters():
+    for parameter in filter(lambda p: p.requires_grad, model.parameters()):
         factor = solver.UNTRAINED_LR_FACTOR if parameter in untrained else 1.0
         by_setting[factor, solver.WEIGHT_DECAY if parameter.ndim > 1 else 0.0].append(parameter)
     groups = [

@@ -19,14 +19,14 @@ from ..config.machine import leaves_gpu_unused, loader_workers, training_dtype
 from ..data import Domain
 from ..data.batches import Augmentation, Batch, Batches, batch_counts
 from ..data.catalog import absolute_name
+from ..data.classes import missing_classes
 from ..data.coco import to_coco
 from ..data.pool import ImagePool
-from ..errors import UserError
+from ..errors import UserError, some_of
 from ..evaluation import Scores, evaluate
 from ..files import write_json
 from ..log import log_to_file, logger
-from ..modeling import YOLOv5
-from ..modeling.yolo.augmentation import YoloAugmentation
+from ..modeling import Detector
 from . import run_folder
 from .ema import MovingAverage
 from .initialization import initialize_detector, untrained_parameters
@@ -47,6 +47,8 @@ class Trainer(TrainerBase):
 
     # Keys and sections that matter only with shots. A source stage resumes whatever they say.
     TARGET_KEYS: tuple[str, ...] = ("DATASETS.PSEUDO_LABELS", "DATALOADER.TARGET_SHARE")
+    # Those that never matter to this trainer.
+    FREE_KEYS: tuple[str, ...] = ()
 
     @classmethod
     def default_config(cls) -> CfgNode:
@@ -77,12 +79,17 @@ class Trainer(TrainerBase):
         cls.check_config(overlaid(cfg))
         return cfg
 
-    def build_training_model(self, detector: YOLOv5) -> nn.Module:
+    def build_training_model(self, detector: Detector) -> nn.Module:
         """The module that turns a batch into losses. Only `detector` is saved for users."""
         return detector
 
     def build_augmentation(self, pool: ImagePool) -> Augmentation:
-        return YoloAugmentation(self.cfg, pool)
+        return self.detector.build_augmentation(self.cfg, pool)
+
+    def forgotten_classes(self) -> list[str]:
+        """The detector's classes that nothing in this run teaches or preserves."""
+        sets = [dataset for datasets in self.training_sets.values() for dataset in datasets]
+        return missing_classes(self.detector.classes, labelled_classes(sets))
 
     def __init__(self, cfg: CfgNode, resume: bool = False, data: RunData | None = None) -> None:
         """`data` saves reading the sets that `cfg` names again."""
@@ -109,15 +116,18 @@ class Trainer(TrainerBase):
         self._record_inputs()
         cfg.freeze()
         self.folder = run_folder.RunFolder(cfg)
-        self._resumed = self.folder.claim(
-            resume, () if Domain.TARGET in self.training_sets else self.TARGET_KEYS
-        )
+        unused = () if Domain.TARGET in self.training_sets else self.TARGET_KEYS
+        self._resumed = self.folder.claim(resume, (*self.FREE_KEYS, *unused))
         if cfg.DATASETS.PSEUDO_LABELS.ENABLED:
             classes = labelled_classes(self.data.source) or self.detector.classes
             shots = pseudo_label(cfg, self.detector, self.data.shots, classes)
             self.training_sets[Domain.TARGET] = [shots]
 
         self.model = self.build_training_model(self.detector).to(self.detector.device).train()
+        if cfg.MODEL.FREEZE_BATCH_NORM:
+            for module in self.model.modules():
+                if isinstance(module, nn.modules.batchnorm._BatchNorm):
+                    module.eval()
         self.optimizer = build_optimizer(cfg, self.model, untrained_parameters(cfg, self.detector))
         self.average = MovingAverage(self.detector, cfg.SOLVER.EMA.DECAY, cfg.SOLVER.EMA.RAMP_ITERS)
         self.dtype = training_dtype(cfg)
@@ -193,7 +203,7 @@ class Trainer(TrainerBase):
     def _restore(self) -> None:
         if self._resumed is None:
             return
-        self.average.model.load_state_dict(self._resumed.state)
+        self.average.model.network.load_state_dict(self._resumed.state)
         if (training := self._resumed.training) is None:
             logger.info(f"{self._resumed.path} is already trained.")
             self.start_iter = self.cfg.SOLVER.MAX_ITER
@@ -217,6 +227,8 @@ class Trainer(TrainerBase):
             logger.warning(
                 f"The shots are unlabelled. The source model finds in {shots.summary()}."
             )
+        if lost := self.forgotten_classes():
+            logger.warning(f"No training box is a {some_of(lost)}: the detector will forget them.")
         parts = " + ".join(f"{n} {domain.name.lower()}" for domain, n in batch_counts(cfg).items())
         logger.info(
             f"{cfg.SOLVER.MAX_ITER} steps of {parts} images at {cfg.INPUT.MAX_SIZE_TRAIN} pixels, "
@@ -230,7 +242,7 @@ class Trainer(TrainerBase):
             for domain, datasets in self.training_sets.items()
         }
         cache_bytes = cfg.DATALOADER.CACHE_MB * 2**20 // max(workers, 1)
-        pool = ImagePool(records, cfg.INPUT.MAX_SIZE_TRAIN, cache_bytes)
+        pool = ImagePool(records, self.detector.pool_side(cfg), cache_bytes)
         place = (comm.get_rank(), comm.get_world_size())
         batches = Batches(pool, self.build_augmentation(pool), batch_counts(cfg), cfg.SEED, *place)
         return batches.stream(range(self.start_iter, cfg.SOLVER.MAX_ITER), workers)

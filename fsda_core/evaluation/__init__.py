@@ -2,6 +2,16 @@
 
 from .coco import Scores, coco_results, coco_scores
 from .evaluate import evaluate, load_test_set
-from .inference import detect
+from .inference import detect, detect_image
+from .voc import voc07_scores
 
-__all__ = ["Scores", "coco_results", "coco_scores", "detect", "evaluate", "load_test_set"]
+__all__ = [
+    "Scores",
+    "coco_results",
+    "coco_scores",
+    "detect",
+    "detect_image",
+    "evaluate",
+    "load_test_set",
+    "voc07_scores",
+]

@@ -13,7 +13,7 @@ from ..data import Dataset
 from ..data.classes import find_classes
 from ..data.coco import to_coco
 
-# AP, AP50 and AP75, then AP-<class> and AP50-<class>. From 0 to 100.
+# AP, AP50, AP75 and VOC07, and AP-<class>, AP50-<class> and VOC07-<class>. From 0 to 100.
 Scores = dict[str, float]
 
 

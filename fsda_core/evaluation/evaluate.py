@@ -8,9 +8,10 @@ from ..data.classes import missing_classes
 from ..errors import some_of
 from ..files import write_json
 from ..log import logger
-from ..modeling import YOLOv5
+from ..modeling import Detector
 from .coco import Scores, coco_results, coco_scores
 from .inference import detect
+from .voc import voc07_scores
 
 
 def load_test_set(data: str) -> Dataset:
@@ -20,15 +21,16 @@ def load_test_set(data: str) -> Dataset:
 
 
 def evaluate(
-    cfg: CfgNode, detector: YOLOv5, datasets: Sequence[Dataset], folder: Path
+    cfg: CfgNode, detector: Detector, datasets: Sequence[Dataset], folder: Path
 ) -> dict[str, Scores]:
     """Score a detector on each set. Its detections and scores go to a folder of the set's name."""
     results: dict[str, Scores] = {}
-    cap = detector.selector.max_detections
+    cap = detector.max_detections
     for dataset in datasets:
         _warn_of_lost_boxes(dataset, detector.classes, cap)
         detections = list(detect(cfg, detector, dataset.records))
         scores = coco_scores(dataset, detections, detector.classes, cap)
+        scores |= voc07_scores(dataset, detections, detector.classes)
         name = Path(dataset.name).stem
         while name in results:
             name += f"-{len(results) + 1}"
@@ -36,8 +38,8 @@ def evaluate(
         found = coco_results(dataset, detections, detector.classes)
         write_json(folder / name / "coco_instances_results.json", found)
         write_json(folder / name / "scores.json", scores, indent=2)
-        figures = "  ".join(f"{key} {scores[key]:.2f}" for key in ("AP", "AP50", "AP75"))
-        logger.info(f"{name}: {figures}  (COCO protocol, up to {cap} detections an image)")
+        figures = "  ".join(f"{key} {scores[key]:.2f}" for key in ("AP", "AP50", "AP75", "VOC07"))
+        logger.info(f"{name}: {figures}  (up to {cap} detections an image)")
     return results
 
 

@@ -14,16 +14,19 @@ from ..data.images import read_image
 
 
 def detect(cfg: CfgNode, detector: nn.Module, records: Sequence[Record]) -> Iterator[Instances]:
-    """Each record's detections, on the CPU. The steps are those of `DefaultPredictor`."""
-    resize = ResizeShortestEdge(cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST)
-    with inference_context(detector):
-        # Drawn on a terminal only, not into a log.
-        for record in tqdm(records, "detecting", unit="image", leave=False, disable=None):
-            original = read_image(record["file_name"])
-            scaling = resize.get_transform(original)
-            scaling.new_h, scaling.new_w = max(scaling.new_h, 1), max(scaling.new_w, 1)
-            image = torch.from_numpy(np.array(scaling.apply_image(original))).permute(2, 0, 1)
-            inputs = {"image": image, "height": record["height"], "width": record["width"]}
-            with torch.no_grad():
-                instances = detector([inputs])[0]["instances"]
-            yield instances.to("cpu")
+    # Drawn on a terminal only, not into a log.
+    for record in tqdm(records, "detecting", unit="image", leave=False, disable=None):
+        yield detect_image(cfg, detector, read_image(record["file_name"]))
+
+
+def detect_image(cfg: CfgNode, detector: nn.Module, image: np.ndarray) -> Instances:
+    """A `[H,W,3]` RGB image's detections, on the CPU. The steps are those of `DefaultPredictor`."""
+    height, width = image.shape[:2]
+    if cfg.INPUT.MIN_SIZE_TEST:  # SSD scales for itself
+        resize = ResizeShortestEdge(cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST)
+        scaling = resize.get_transform(image)
+        scaling.new_h, scaling.new_w = max(scaling.new_h, 1), max(scaling.new_w, 1)
+        image = scaling.apply_image(image)
+    inputs = {"image": torch.tensor(image).permute(2, 0, 1), "height": height, "width": width}
+    with inference_context(detector), torch.no_grad():
+        return detector([inputs])[0]["instances"].to("cpu")

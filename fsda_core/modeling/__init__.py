@@ -1,7 +1,9 @@
 """The plain detectors. Importing this package registers them with Detectron2."""
 
-from .build import build_detector
-from .timm_backbone import TimmBackbone, build_timm_backbone
+from .build import build_detector, detector_type
+from .detector import Detector
+from .imagenet import ImageNetBackbone
+from .ssd import SSD
 from .yolo import YOLOv5
 
-__all__ = ["TimmBackbone", "YOLOv5", "build_detector", "build_timm_backbone"]
+__all__ = ["SSD", "Detector", "ImageNetBackbone", "YOLOv5", "build_detector", "detector_type"]

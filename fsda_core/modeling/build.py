@@ -1,14 +1,25 @@
 import torch
 from detectron2.config import CfgNode
-from detectron2.modeling import BACKBONE_REGISTRY, build_model
+from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY, build_model
 
-from ..config import require, require_choice
-from .yolo import YOLOv5
+from ..config import require
+from .detector import Detector
+from .detectron2_detector import Detectron2Detector
 
 
-def build_detector(cfg: CfgNode) -> YOLOv5:
+def detector_type(cfg: CfgNode) -> type[Detector]:
+    name = cfg.MODEL.META_ARCHITECTURE
+    require(cfg, "MODEL.META_ARCHITECTURE", name in META_ARCH_REGISTRY, "a registered detector")
+    kind = META_ARCH_REGISTRY.get(name)
+    return kind if isinstance(kind, type) and issubclass(kind, Detector) else Detectron2Detector
+
+
+def build_detector(cfg: CfgNode) -> Detector:
     """The detector that `cfg` describes, with random weights, on its device."""
-    require_choice(cfg, "MODEL.META_ARCHITECTURE", ["YOLOv5"])
     registered = cfg.MODEL.BACKBONE.NAME in BACKBONE_REGISTRY
     require(cfg, "MODEL.BACKBONE.NAME", registered, "a registered backbone")
+    require(cfg, "MODEL.CLASSES", bool(cfg.MODEL.CLASSES), "the names of the detector's classes")
+    if detector_type(cfg) is Detectron2Detector:
+        return Detectron2Detector(cfg)
+    require(cfg, "INPUT.FORMAT", cfg.INPUT.FORMAT == "RGB", "'RGB'")
     return build_model(cfg).to(memory_format=torch.channels_last)

@@ -2,6 +2,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+from detectron2.config import CfgNode
 from PIL import Image, ImageDraw, ImageFont
 
 from ..checkpoint import read_checkpoint
@@ -16,7 +17,7 @@ _GAP = 4
 
 
 def save_before_after(
-    models: Mapping[str, Path], dataset: Dataset, device: str, path: Path
+    models: Mapping[str, Path], dataset: Dataset, run_cfg: CfgNode, path: Path
 ) -> None:
     """
     Draw a row of detections for each captioned checkpoint. The images are spread evenly over the
@@ -29,7 +30,8 @@ def save_before_after(
     rows = {}
     for caption, model in models.items():
         checkpoint = read_checkpoint(model)
-        cfg = checkpoint.config(["MODEL.DEVICE", device])
+        classes = checkpoint.classes(run_cfg)
+        cfg = checkpoint.config(["MODEL.DEVICE", run_cfg.MODEL.DEVICE, "MODEL.CLASSES", classes])
         detections = detect(cfg, checkpoint.build(cfg).for_prediction(DEFAULT_THRESHOLD), records)
         rows[caption] = [
             draw_detections(record["file_name"], found, cfg.MODEL.CLASSES, _TILE_SIDE)

@@ -1,39 +1,79 @@
 import colorsys
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from detectron2.structures import Instances
-from PIL import Image, ImageDraw, ImageFont
+import torch
+from detectron2.structures import Boxes, Instances
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from ..data import Dataset
 from ..data.images import read_image
 from ..files import atomic_write
 
 # Detections below this score are not drawn or reported unless the user asks.
 DEFAULT_THRESHOLD = 0.25
+_GAP = 2
 
 
 def draw_detections(
-    image_file: str, detections: Instances, classes: Sequence[str], long_side: int | None = None
+    image: str | Image.Image,
+    detections: Instances,
+    classes: Sequence[str],
+    long_side: int | None = None,
 ) -> Image.Image:
-    """An image with its boxes, names and scores, at its own size or scaled to `long_side`."""
-    picture = Image.fromarray(read_image(image_file))
+    """An image or its file with boxes, names and any scores, scaled to `long_side` if given."""
+    picture = image if isinstance(image, Image.Image) else Image.fromarray(read_image(image))
     scale = long_side / max(picture.size) if long_side else 1.0
     picture = picture.resize(
         (max(1, round(picture.width * scale)), max(1, round(picture.height * scale)))
     )
     canvas = ImageDraw.Draw(picture)
     font = ImageFont.load_default(max(11, max(picture.size) // 55))
-    fields = (detections.pred_boxes.tensor * scale, detections.scores, detections.pred_classes)
+    names = [classes[index] for index in detections.pred_classes]
+    if detections.has("scores"):
+        names = [
+            f"{name} {score:.2f}" for name, score in zip(names, detections.scores, strict=True)
+        ]
+    fields = (
+        (detections.pred_boxes.tensor * scale).tolist(),
+        detections.pred_classes.tolist(),
+        names,
+    )
     # The best detection is drawn last, on top.
-    for box, score, index in reversed(list(zip(*(f.tolist() for f in fields), strict=True))):
+    for box, index, text in reversed(list(zip(*fields, strict=True))):
         colour = _colour(index)
         canvas.rectangle(box, outline=colour, width=max(2, max(picture.size) // 400))
-        text = f"{classes[index]} {score:.2f}"
         _, _, width, height = canvas.textbbox((0, 0), text, font)
         x, y = max(0, min(box[0], picture.width - width - 4)), max(0, box[1] - height - 2)
         canvas.rectangle((x, y, x + width + 4, y + height + 2), fill=colour)
         canvas.text((x + 2, y), text, "black", font)
     return picture
+
+
+def contact_sheet(dataset: Dataset, count: int = 32) -> Image.Image:
+    """The set's first images with their boxes."""
+    tiles = []
+    for record in dataset.records[:count]:
+        boxes = Instances(
+            (record["height"], record["width"]),
+            pred_boxes=Boxes(torch.tensor([box["bbox"] for box in record["annotations"]])),
+            pred_classes=torch.tensor([box["category_id"] for box in record["annotations"]]),
+        )
+        tiles.append(draw_detections(record["file_name"], boxes, dataset.classes, 192))
+    return picture_grid(tiles, 8)
+
+
+def picture_grid(tiles: Sequence[Image.Image], columns: int) -> Image.Image:
+    """In reading order, with cells of 128 to 256 pixels."""
+    side = min(max(128, *(max(tile.size) for tile in tiles)), 256)
+    tiles = [ImageOps.contain(tile, (side, side)) for tile in tiles]
+    width, height = (max(tile.size[axis] for tile in tiles) + _GAP for axis in (0, 1))
+    size = min(columns, len(tiles)) * width - _GAP, math.ceil(len(tiles) / columns) * height - _GAP
+    sheet = Image.new("RGB", size, "white")
+    for index, tile in enumerate(tiles):
+        sheet.paste(tile, (index % columns * width, index // columns * height))
+    return sheet
 
 
 def save_picture(picture: Image.Image, path: Path) -> None:

@@ -15,3 +15,12 @@ def score_table(results: Mapping[str, Scores], reference: str) -> str:
     ]
     headers = ["method", "AP", "AP50", "AP gain", "AP50 gain"]
     return tabulate(rows, headers, floatfmt=("", ".1f", ".1f", "+.1f", "+.1f"))
+
+
+def class_table(results: Mapping[str, Scores]) -> str:
+    """AP50, with one row a class and one column a method."""
+    keys = [key for key in next(iter(results.values())) if key.startswith("AP50-")]
+    rows = [
+        [key.removeprefix("AP50-"), *(scores[key] for scores in results.values())] for key in keys
+    ]
+    return tabulate(rows, ["AP50", *results], floatfmt=".1f", disable_numparse=[0])

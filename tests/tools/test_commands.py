@@ -216,7 +216,7 @@ def test_bad_data_stops_adapt_before_it_writes(data, tmp_path, flag, edit, messa
     [
         (["--shots", "gone.json"], "'gone.json' is neither a file"),
         (["--weights", "gone.pt"], "gone.pt does not exist"),
-        (["--weights", __file__], "not a PyTorch checkpoint"),
+        (["--weights", __file__], "not a checkpoint that"),
         (["--weights", "a.pt", "--source-model", "b.pt"], "skips source training"),
         (["--method", "best"], "Choose one of asyfod"),
         (["--steps", "-1"], "SOLVER.MAX_ITER must be at least 0"),

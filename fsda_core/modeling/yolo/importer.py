@@ -5,7 +5,6 @@ Those files pickle the whole module tree. It arrives here as inert objects that 
 classes' names and attributes, and none of their code.
 """
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ...errors import UserError, some_of
+from ..pickled_modules import named_modules, named_tensors
 from .spec import LAYOUTS, STRIDES
 
 _HEAD_LAYER = 24
@@ -74,10 +74,10 @@ def import_yolov5(content: dict[str, Any], path: Path) -> tuple[dict[str, Any], 
         state = {
             f"{prefix}.{name}": tensor
             for index, prefix in _PREFIXES.items()
-            for name, tensor in _tensors(layers[index])
+            for name, tensor in named_tensors(layers[index])
         }
         head = layers[_HEAD_LAYER]
-        state |= {f"head.predictors.{name}": t for name, t in _tensors(head._modules["m"])}
+        state |= {f"head.predictors.{name}": t for name, t in named_tensors(head._modules["m"])}
         state["head.anchors"] = _anchors(head)
         layout = _layout(layers)
         config = {
@@ -109,25 +109,8 @@ def _kind(module: Any) -> str:
     return type(module).__name__
 
 
-def _modules(module: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    yield prefix, module
-    for name, child in module._modules.items():
-        if child is not None:
-            yield from _modules(child, f"{prefix}{name}.")
-
-
-def _tensors(module: Any) -> Iterator[tuple[str, Tensor]]:
-    for prefix, part in _modules(module):
-        for name, tensor in {**part._parameters, **part._buffers}.items():
-            if tensor is not None:
-                yield (
-                    prefix + name,
-                    tensor.detach().float() if tensor.is_floating_point() else tensor,
-                )
-
-
 def _other_kind(model: Any) -> str | None:
-    parts = [part for _, part in _modules(model)]
+    parts = [part for _, part in named_modules(model)]
     kinds = {_kind(part) for part in parts}
     if family := next((name for kind, name in _OTHER_FAMILIES.items() if kind in kinds), None):
         return family
@@ -145,7 +128,7 @@ def _other_kind(model: Any) -> str | None:
     with_shortcuts = {
         index
         for index, layer in enumerate(layers)
-        if any(getattr(part, "add", False) for _, part in _modules(layer))
+        if any(getattr(part, "add", False) for _, part in named_modules(layer))
     }
     expected_shortcuts = {2, 4, 6, 8} if _layout(layers) == "v6" else {2, 4, 6}
     if wiring != _WIRING or with_shortcuts != expected_shortcuts:
@@ -160,7 +143,7 @@ def _layout(layers: list[Any]) -> str:
 
 
 def _activation(model: Any, layout: str, path: Path) -> str:
-    acts = [part._modules["act"] for _, part in _modules(model) if _kind(part) == "Conv"]
+    acts = [part._modules["act"] for _, part in named_modules(model) if _kind(part) == "Conv"]
     kinds = sorted({_kind(act) for act in acts})
     usual_slopes = all(getattr(act, "negative_slope", 0.1) == 0.1 for act in acts)
     if len(kinds) != 1 or kinds[0] not in _ACTIVATIONS or not usual_slopes:

@@ -11,8 +11,14 @@ from detectron2.structures import Instances
 from torch import Tensor, nn
 
 from ...config import require, require_range
+from ...data import Dataset
+from ...data.batches import Augmentation
+from ...data.pool import ImagePool
 from ...data.transforms import PADDING_GREY
-from .head import YoloHead
+from ..detector import Detector, Inputs
+from .anchor_config import anchors_from_config, choose_anchors
+from .augmentation import YoloAugmentation
+from .head import FIRST_CLASS, YoloHead
 from .inference import DetectionSelector
 from .loss import YoloLoss
 from .neck import PathAggregationNeck
@@ -23,13 +29,14 @@ _PREDICTION_NMS = 0.45
 
 
 @META_ARCH_REGISTRY.register()
-class YOLOv5(nn.Module):
-    """
-    Takes Detectron2's batched inputs, with RGB images in 0..255. Returns a dict of losses in
-    training, and otherwise one `{"instances": Instances}` for each image, at its original size.
+class YOLOv5(Detector):
+    """A wrapper that needs the feature maps calls :meth:`extract_features`, then :meth:`losses`."""
 
-    A wrapper that needs the feature maps calls :meth:`extract_features`, then :meth:`losses`.
-    """
+    CONFIG_KEYS = (
+        "MODEL.TIMM.NAME",
+        *(f"MODEL.YOLO.{key}" for key in ("SIZE", "DEPTH", "WIDTH", "LAYOUT", "ACTIVATION")),
+        *(f"MODEL.YOLO.{key}" for key in ("ANCHORS", "SCORE_THRESH_TEST", "NMS_THRESH_TEST")),
+    )
 
     @configurable
     def __init__(
@@ -54,7 +61,6 @@ class YOLOv5(nn.Module):
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         yolo = cfg.MODEL.YOLO
         num_classes = len(cfg.MODEL.CLASSES)
-        require(cfg, "MODEL.CLASSES", num_classes > 0, "the names of the detector's classes")
         require_range(cfg, "MODEL.YOLO.SCORE_THRESH_TEST", 0, 1)
         require_range(cfg, "MODEL.YOLO.NMS_THRESH_TEST", 0, 1)
         backbone = build_backbone(cfg)
@@ -79,28 +85,56 @@ class YOLOv5(nn.Module):
             ),
         }
 
-    @property
-    def device(self) -> torch.device:
-        return self.head.anchors.device
+    @classmethod
+    def describe(cls, cfg: CfgNode) -> str:
+        name, spec = cfg.MODEL.BACKBONE.NAME, YoloSpec.from_config(cfg)
+        return (
+            f"YOLOv5 ({cfg.MODEL.TIMM.NAME if name == 'build_timm_backbone' else name}, layout "
+            f"{spec.layout}, {spec.activation}, depth {spec.depth:g}, width {spec.width:g})"
+        )
 
-    def forward(self, batched_inputs: Sequence[dict[str, Any]]) -> Any:
+    @classmethod
+    def fit_config(cls, cfg: CfgNode, datasets: Sequence[Dataset], source: CfgNode | None) -> None:
+        choose_anchors(cfg, datasets, source)
+
+    @property
+    def max_detections(self) -> int:
+        return self.selector.max_detections
+
+    def forward(self, batched_inputs: Inputs) -> Any:
         if not self.training:
             return [{"instances": self._detect(inputs)} for inputs in batched_inputs]
         instances = [inputs["instances"].to(self.device) for inputs in batched_inputs]
         return self.losses(self.extract_features(batched_inputs), instances)
 
     def for_prediction(self, threshold: float) -> "YOLOv5":
-        """
-        A view of this detector that reports each object once: its best class, after stricter NMS.
-        The default settings keep alternatives too, which raises AP but clutters a picture.
-        """
+        # The default settings keep alternatives too, which raises AP but clutters a picture.
         view = copy.copy(self)
         view.selector = replace(
             self.selector, score_thresh=threshold, nms_thresh=_PREDICTION_NMS, multi_label=False
         )
         return view
 
-    def extract_features(self, batched_inputs: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
+    def inherit(self, other: "YOLOv5", origins: Sequence[int | None]) -> None:
+        self.backbone.load_state_dict(other.backbone.state_dict())
+        self.neck.load_state_dict(other.neck.state_dict())
+        self.head.inherit(other.head, origins)
+
+    def build_augmentation(self, cfg: CfgNode, pool: ImagePool) -> Augmentation:
+        return YoloAugmentation(cfg, pool)
+
+    def head_inputs(self, batched_inputs: Inputs) -> list[Tensor]:
+        return list(self.neck(self.extract_features(batched_inputs)))
+
+    def head_parameters(self) -> list[nn.Parameter]:
+        return list(self.head.parameters())
+
+    def class_outputs(self, classes: Sequence[int]) -> dict[nn.Parameter, Tensor]:
+        chosen = torch.zeros(FIRST_CLASS + len(self.classes), dtype=torch.bool)
+        chosen[[FIRST_CLASS + index for index in classes]] = True
+        return {p: chosen.repeat(len(p) // len(chosen)) for p in self.head.parameters()}
+
+    def extract_features(self, batched_inputs: Inputs) -> dict[str, Tensor]:
         """The backbone's maps of a training batch, padded only right and below: boxes hold."""
         images = [inputs["image"] for inputs in batched_inputs]
         size = [_round_up(max(image.shape[axis] for image in images)) for axis in (1, 2)]
@@ -137,16 +171,6 @@ class YOLOv5(nn.Module):
         for index, image in enumerate(images):
             canvas[index, :, top : top + image.shape[1], left : left + image.shape[2]] = image
         return canvas.div_(255)
-
-
-def anchors_from_config(cfg: CfgNode) -> Tensor:
-    try:
-        anchors = torch.tensor(cfg.MODEL.YOLO.ANCHORS, dtype=torch.float32)
-    except (TypeError, ValueError):
-        anchors = torch.empty(0)
-    valid = anchors.ndim == 3 and anchors.shape[::2] == (3, 2) and bool((anchors > 0).all())
-    require(cfg, "MODEL.YOLO.ANCHORS", valid, "three equally long lists of [width, height]")
-    return anchors
 
 
 def _round_up(side: int) -> int:

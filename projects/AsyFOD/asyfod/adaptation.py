@@ -100,7 +100,7 @@ def adapt(
             write_json(out / "results.json", results, indent=2)
         models = {SOURCE_ONLY: before, method: after}
         shown = (data.tests or data.shots)[0]
-        save_before_after(models, shown, source_cfg.MODEL.DEVICE, out / "before_after.jpg")
+        save_before_after(models, shown, source_cfg, out / "before_after.jpg")
         table = score_table(results, SOURCE_ONLY) if results else "No --test, so no scores."
         logger.info(f"\n{table}\n\nModel:    {after}\nPictures: {out / 'before_after.jpg'}")
     return results

@@ -85,6 +85,7 @@ def check_asyfod_config(cfg: CfgNode) -> None:
     if cfg.ASYFOD.ENABLED or cfg.ACROFOD.FILTER_ENABLED:
         both = len(cfg.DATALOADER.DOMAINS) == 2
         require(cfg, "DATALOADER.DOMAINS", both, "('source', 'target') for this method")
+        require_choice(cfg, "MODEL.META_ARCHITECTURE", ["YOLOv5"])
 
 
 _CHOICES = {

@@ -2,24 +2,18 @@
 
 from pathlib import Path
 
-from fsda_core.data.scenes import write_scenes
+from fsda_core.data import write_demo_set
 from fsda_core.evaluation import Scores
 from fsda_core.log import logger
 
 from .adaptation import adapt
-
-# Name, number of images and whether they are foggy. Each set has streets of its own.
-_SETS = (("source", 400, False), ("shots", 8, True), ("test", 100, True))
 
 
 def run_demo(out: Path, source_steps: int = 700, steps: int = 150) -> dict[str, Scores]:
     """Run again on the same folder, it continues, or prints the finished run's scores."""
     folder = out / "demo-scenes"
     logger.info(f"Drawing street scenes in {folder}.")
-    source, shots, test = (
-        write_scenes(folder, name, count, foggy, seed)
-        for seed, (name, count, foggy) in enumerate(_SETS)
-    )
+    source, shots, test = (write_demo_set(folder, name) for name in ("source", "shots", "test"))
     return adapt(
         source,
         shots,

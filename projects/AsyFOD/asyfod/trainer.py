@@ -7,7 +7,7 @@ from fsda_core.data.classes import find_classes
 from fsda_core.data.pool import ImagePool
 from fsda_core.engine import Trainer
 from fsda_core.engine.run_data import labelled_classes
-from fsda_core.modeling import YOLOv5
+from fsda_core.modeling import Detector, YOLOv5
 
 from .augmentation import DomainMixAugmentation
 from .config import add_asyfod_config, check_asyfod_config
@@ -30,10 +30,14 @@ class AsyFODTrainer(Trainer):
         super().check_config(cfg)
         check_asyfod_config(cfg)
 
-    def build_training_model(self, detector: YOLOv5) -> nn.Module:
+    def build_training_model(self, detector: Detector) -> nn.Module:
+        if not isinstance(detector, YOLOv5):
+            return detector
         names = labelled_classes(self.training_sets.get(Domain.TARGET, []))
         indices = [index for index in find_classes(names, detector.classes) if index is not None]
         return AsyFOD(self.cfg, detector, indices)
 
     def build_augmentation(self, pool: ImagePool) -> Augmentation:
+        if not isinstance(self.detector, YOLOv5):
+            return super().build_augmentation(pool)
         return DomainMixAugmentation(self.cfg, pool)

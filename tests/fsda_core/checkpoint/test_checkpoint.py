@@ -82,7 +82,7 @@ def test_a_truncated_file_is_named(source_run, tmp_path, kept):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda c: c.pop("format_version"), "neither an fsda checkpoint nor"),
+        (lambda c: c.pop("format_version"), "holds bare weights"),
         (lambda c: c.update(format_version=99), "version 99"),
         (lambda c: c.pop("classes"), "incomplete"),
         (lambda c: c["classes"].pop(), "wrong shape: head.predictors.0.weight"),

@@ -4,13 +4,13 @@ import pytest
 import torch
 
 from fsda_core.checkpoint import load_config, load_detector
-from fsda_core.checkpoint.unpickler import read_torch_file
+from fsda_core.checkpoint.unpickler import read_weights_file
 from fsda_core.errors import UserError
 from tests.helpers import foreign_module, save_foreign, shared
 
 
 def public(name="tiny_v5_0"):
-    content = read_torch_file(shared(f"fixtures/yolov5/{name}.pt"))
+    content = read_weights_file(shared(f"fixtures/yolov5/{name}.pt"))
     return content, content["model"]._modules["model"]._modules
 
 

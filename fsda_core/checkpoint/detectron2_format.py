@@ -1,0 +1,37 @@
+"""Detectron2's own checkpoints, which are only weights: the config is a file beside them."""
+
+from pathlib import Path
+from typing import Any
+
+from detectron2.config import get_cfg
+from detectron2.data import MetadataCatalog
+
+from ..config import flatten, merge_values, read_file
+from ..errors import UserError
+from ..modeling.detectron2_detector import num_classes
+
+_KEYS = ("MODEL.", "INPUT.FORMAT", "INPUT.MIN_SIZE_TEST", "INPUT.MAX_SIZE_TEST", "TEST.DETECTIONS")
+
+
+def detectron2_settings(weights: Path) -> dict[str, Any]:
+    """The dotted config keys that define the detector in `weights`."""
+    candidates = [weights.with_suffix(".yaml"), weights.with_name("config.yaml")]
+    if (file := next((path for path in candidates if path.is_file()), None)) is None:
+        raise UserError(
+            f"{weights} holds bare weights, not an fsda, YOLOv5 or SSD checkpoint. If they are "
+            f"Detectron2's, put its config beside it, as {candidates[0].name} or config.yaml."
+        )
+    cfg = get_cfg()
+    wanted = {k: v for k, v in read_file(file).items() if k.startswith((*_KEYS, "DATASETS.TRAIN"))}
+    merge_values(cfg, wanted, str(file))
+    settings = {key: value for key, value in flatten(cfg).items() if key.startswith(_KEYS)}
+    del settings["MODEL.WEIGHTS"], settings["MODEL.DEVICE"]
+
+    known = [MetadataCatalog.get(name) for name in cfg.DATASETS.TRAIN if name in MetadataCatalog]
+    names = known[0].get("thing_classes", []) if known else []
+    if len(names) != num_classes(cfg):
+        names = [str(number) for number in range(1, num_classes(cfg) + 1)]
+    return settings | {
+        "MODEL.CLASSES": list(names),
+        "INPUT.MAX_SIZE_TRAIN": cfg.INPUT.MAX_SIZE_TEST,
+    }

@@ -1,0 +1,7 @@
+# For `fsda train --eval-only`. The architecture and the classes come with the weights.
+MODEL:
+  WEIGHTS: "demo-ssd"
+DATASETS:
+  TEST: ["demo_clear_test", "demo_test"]
+OUTPUT_DIR: "output/demo-ssd"
+VERSION: 2

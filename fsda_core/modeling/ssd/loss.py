@@ -1,0 +1,44 @@
+"""Shapes: N images, P priors, C classes. Output 0 is the background."""
+
+from collections.abc import Sequence
+
+import torch
+from detectron2.structures import Boxes, Instances, pairwise_iou
+from torch import Tensor
+from torch.nn import functional as F
+
+from .priors import BOX_CODING
+
+_MATCH_IOU = 0.5
+_NEGATIVES_PER_POSITIVE = 3
+
+
+def multibox_loss(
+    logits: Tensor, deltas: Tensor, priors: Tensor, instances: Sequence[Instances]
+) -> dict[str, Tensor]:
+    """`logits` are `[N,P,1+C]` and `deltas` `[N,P,4]`."""
+    labels, boxes = map(torch.stack, zip(*(_match(priors, x) for x in instances), strict=True))
+    positive = labels > 0
+    targets = BOX_CODING.get_deltas(priors.expand_as(boxes)[positive], boxes[positive])
+    box_loss = F.smooth_l1_loss(deltas[positive], targets, reduction="sum")
+
+    losses = F.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none")
+    losses = losses.view_as(labels)
+    hardest_first = losses.masked_fill(positive, 0).sort(dim=1, descending=True).values
+    # In SSD an image without objects teaches nothing. Here it counts as having one.
+    quota = _NEGATIVES_PER_POSITIVE * positive.sum(1, keepdim=True).clamp(min=1)
+    mined = torch.arange(len(priors), device=priors.device) < quota
+    class_loss = losses[positive].sum() + hardest_first[mined].sum()
+    count = positive.sum().clamp(min=1)
+    return {"loss_box": box_loss / count, "loss_cls": class_loss / count}
+
+
+def _match(priors: Tensor, image: Instances) -> tuple[Tensor, Tensor]:
+    """Each prior's output `[P]` and box `[P,4]`."""
+    if len(image) == 0:
+        return priors.new_zeros(len(priors), dtype=torch.int64), priors
+    overlaps = pairwise_iou(image.gt_boxes, Boxes(priors))
+    # Each box claims its best prior, above any mere overlap. Of two claims, the closer fit wins.
+    overlaps += F.one_hot(overlaps.argmax(1), len(priors))
+    best, box = overlaps.max(0)
+    return (image.gt_classes[box] + 1) * (best >= _MATCH_IOU), image.gt_boxes.tensor[box]

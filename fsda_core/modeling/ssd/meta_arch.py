@@ -1,0 +1,179 @@
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_backbone, detector_postprocess
+from detectron2.structures import Boxes, Instances
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torchvision.models.detection.ssd import SSDHead
+from torchvision.models.detection.ssdlite import SSDLiteHead
+
+from ...config import require, require_range
+from ...data.batches import Augmentation
+from ...data.pool import ImagePool
+from ..detector import Detector, Inputs
+from .augmentation import SSDAugmentation
+from .backbones import SSDLITE_NORM, VGG16Backbone
+from .inference import SSDSelector
+from .loss import multibox_loss
+from .priors import BOX_CODING, Priors
+
+_PREDICTION_NMS = 0.45
+# A new class starts this far below the background, so that it does not disturb the others.
+_NEW_CLASS_BIAS = -5.0
+
+
+@META_ARCH_REGISTRY.register()
+class SSD(Detector):
+    """It squeezes every image to a square itself, whatever size it is given."""
+
+    CONFIG_KEYS = ("MODEL.TIMM.NAME", "MODEL.SSD.")
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        classes: Sequence[str],
+        backbone: Backbone,
+        head: SSDHead | SSDLiteHead,
+        priors: Priors,
+        selector: SSDSelector,
+        training_side: int,
+        test_side: int,
+        antialias: bool,
+    ) -> None:
+        super().__init__()
+        self.classes = list(classes)
+        self.backbone = backbone
+        self.head = head
+        self.priors = priors
+        self.selector = selector
+        self.training_side, self.test_side, self.antialias = training_side, test_side, antialias
+        for weight, bias in self._class_rows():
+            weight[:, 1:] *= 0.1
+            bias[:, 1:] = _NEW_CLASS_BIAS
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        ssd, backbone = cfg.MODEL.SSD, build_backbone(cfg)
+        shapes = backbone.output_shape()
+        require(cfg, "MODEL.BACKBONE.NAME", "p0" in shapes, "one of SSD's backbones")
+        require(cfg, "INPUT.MIN_SIZE_TEST", cfg.INPUT.MIN_SIZE_TEST == 0, "0 for SSD")
+        if isinstance(backbone, VGG16Backbone):
+            for key in ("MAX_SIZE_TRAIN", "MAX_SIZE_TEST"):
+                require(cfg, f"INPUT.{key}", cfg.INPUT[key] == 300, "300 for SSD300")
+        require_range(cfg, "MODEL.SSD.SCORE_THRESH_TEST", 0, 1)
+        require_range(cfg, "MODEL.SSD.NMS_THRESH_TEST", 0, 1)
+        require_range(cfg, "MODEL.SSD.CANDIDATES_PER_CLASS", 1)
+        priors = Priors.from_config(cfg, len(shapes))
+        sizes = [s.channels for s in shapes.values()], priors.per_cell(), len(cfg.MODEL.CLASSES) + 1
+        return {
+            "classes": cfg.MODEL.CLASSES,
+            "backbone": backbone,
+            "head": SSDLiteHead(*sizes, SSDLITE_NORM) if ssd.SEPARABLE_HEAD else SSDHead(*sizes),
+            "priors": priors,
+            "selector": SSDSelector(
+                ssd.SCORE_THRESH_TEST,
+                ssd.NMS_THRESH_TEST,
+                ssd.CANDIDATES_PER_CLASS,
+                cfg.TEST.DETECTIONS_PER_IMAGE,
+            ),
+            "training_side": cfg.INPUT.MAX_SIZE_TRAIN,
+            "test_side": cfg.INPUT.MAX_SIZE_TEST or cfg.INPUT.MAX_SIZE_TRAIN,
+            "antialias": ssd.ANTIALIAS,
+        }
+
+    @classmethod
+    def describe(cls, cfg: CfgNode) -> str:
+        name = cfg.MODEL.BACKBONE.NAME
+        return f"SSD ({cfg.MODEL.TIMM.NAME if name == 'build_ssd_timm_backbone' else name})"
+
+    @property
+    def max_detections(self) -> int:
+        return self.selector.max_detections
+
+    def forward(self, batched_inputs: Inputs) -> Any:
+        side = self.training_side if self.training else self.test_side
+        maps = self._maps(batched_inputs, side)
+        outputs = self.head(maps)
+        logits, deltas = outputs["cls_logits"].float(), outputs["bbox_regression"].float()
+        priors = self.priors([level.shape[2] for level in maps], side).to(self.device)
+        if self.training:
+            instances = [_squeezed(x["instances"].to(self.device), side) for x in batched_inputs]
+            return multibox_loss(logits, deltas, priors, instances)
+        results = []
+        for inputs, scores, delta in zip(batched_inputs, logits.softmax(2), deltas, strict=True):
+            found = self.selector(BOX_CODING.apply_deltas(delta, priors), scores[:, 1:], side)
+            height, width = inputs["image"].shape[1:]
+            size = inputs.get("height", height), inputs.get("width", width)
+            results.append({"instances": detector_postprocess(found, *size)})
+        return results
+
+    def for_prediction(self, threshold: float) -> "SSD":
+        view = copy.copy(self)
+        view.selector = replace(
+            self.selector, score_thresh=threshold, nms_thresh=_PREDICTION_NMS, multi_label=False
+        )
+        return view
+
+    def inherit(self, other: "SSD", origins: Sequence[int | None]) -> None:
+        names = {parameter: name for name, parameter in self.named_parameters()}
+        own = {names[parameter]: parameter for parameter in self.class_outputs([])}
+        self.load_state_dict(other.state_dict() | own)
+        known = [
+            (index + 1, origin + 1) for index, origin in enumerate(origins) if origin is not None
+        ]
+        ours, theirs = map(list, zip((0, 0), *known, strict=True))
+        for level, other_level in zip(self._class_rows(), other._class_rows(), strict=True):
+            for tensor, other_tensor in zip(level, other_level, strict=True):
+                tensor[:, 1:] += other_tensor[:, :1].to(tensor)  # new classes follow the background
+                tensor[:, ours] = other_tensor[:, theirs].to(tensor)
+
+    def build_augmentation(self, cfg: CfgNode, pool: ImagePool) -> Augmentation:
+        return SSDAugmentation(cfg, pool, self.training_side)
+
+    def pool_side(self, cfg: CfgNode) -> int:
+        return 2 * self.training_side  # for crops, and for the short side of a wide image
+
+    def head_inputs(self, batched_inputs: Inputs) -> list[Tensor]:
+        return self._maps(batched_inputs, self.training_side)
+
+    def head_parameters(self) -> list[nn.Parameter]:
+        return list(self.head.parameters())
+
+    def class_outputs(self, classes: Sequence[int]) -> dict[nn.Parameter, Tensor]:
+        chosen = torch.zeros(len(self.classes) + 1, dtype=torch.bool)
+        chosen[[index + 1 for index in classes]] = True
+        parameters = [p for layer in self._classifiers() for p in layer.parameters()]
+        return {p: chosen.repeat(len(p) // len(chosen)) for p in parameters}
+
+    def _maps(self, batched_inputs: Inputs, side: int) -> list[Tensor]:
+        images = [inputs["image"].to(self.device)[None] / 255 for inputs in batched_inputs]
+        squares = [
+            F.interpolate(x, side, mode="bilinear", antialias=self.antialias) for x in images
+        ]
+        batch = torch.cat(squares).contiguous(memory_format=torch.channels_last)
+        return list(self.backbone(batch).values())
+
+    def _classifiers(self) -> list[nn.Module]:
+        """Each level's last layer."""
+        return [list(level.modules())[-1] for level in self.head.classification_head.module_list]
+
+    def _class_rows(self) -> list[list[Tensor]]:
+        """For each level, writable views of the weight and the bias as `[priors,1+C,...]`."""
+        shape = (-1, len(self.classes) + 1)
+        return [
+            [tensor.detach().unflatten(0, shape) for tensor in layer.parameters()]
+            for layer in self._classifiers()
+        ]
+
+
+def _squeezed(instances: Instances, side: int) -> Instances:
+    height, width = instances.image_size
+    boxes = Boxes(instances.gt_boxes.tensor.clone())
+    boxes.scale(side / width, side / height)
+    return Instances((side, side), gt_boxes=boxes, gt_classes=instances.gt_classes)

@@ -1,0 +1,1 @@
+"""The configs of SF-FSDA and its detectors."""

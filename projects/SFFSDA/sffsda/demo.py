@@ -1,0 +1,21 @@
+"""`make demo-factory`: from clear street scenes to foggy ones, with no clear scene at hand."""
+
+from pathlib import Path
+
+from fsda_core.data import write_demo_set
+from fsda_core.evaluation import Scores
+from fsda_core.log import logger
+
+from .adaptation import Guidance
+from .factory import load_config, run_factory
+from .pipeline import TWIN
+
+
+def run_demo(out: Path) -> dict[str, Scores]:
+    """Run again on the same folder, it continues, or prints the finished run's scores."""
+    folder = out / "demo-scenes"
+    logger.info(f"Drawing foggy street scenes in {folder}.")
+    shots, test = (write_demo_set(folder, name) for name in ("shots", "test"))
+    # The shots' labels are not used. Image metrics would need a download.
+    cfg = load_config("demo-ssd", ["SFFSDA.METRICS.ENABLED", False])
+    return run_factory(cfg, "demo-generator", Guidance.load(shots), out, labels=TWIN, test=test)

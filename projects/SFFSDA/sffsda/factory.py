@@ -1,0 +1,141 @@
+"""`fsda factory run`: every stage in turn, skipping those that are done."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from detectron2.config import CfgNode
+
+from fsda_core.checkpoint import read_checkpoint
+from fsda_core.config import merge_overrides, merge_values, read_file
+from fsda_core.data import Dataset
+from fsda_core.data.classes import missing_classes
+from fsda_core.engine import run_folder
+from fsda_core.engine.run_data import require_disjoint
+from fsda_core.errors import UserError, some_of
+from fsda_core.evaluation import Scores, load_test_set
+from fsda_core.files import atomic_write, require_unused, write_json
+from fsda_core.log import logger
+from fsda_core.report import class_table, save_before_after, score_table
+
+from . import config
+from .adaptation import Guidance
+from .finetuning import SFFSDATrainer
+from .generated_set import twins_of
+from .labelling import LabelSet
+from .pipeline import TWIN, Pipeline
+from .stages import STAMP
+from .stylegan2 import load_gan
+
+SOURCE_ONLY, FACTORY = "source-only", "factory"
+_MODEL, _RESULTS, _PICTURE = run_folder.FINAL_MODEL, "results.json", "before_after.jpg"
+
+
+def load_config(
+    detector: str | Path | None = None,
+    overrides: Sequence[Any] = (),
+    config_file: str | Path = "",
+    flags: Sequence[Any] = (),
+) -> CfgNode:
+    """Every stage's settings: our recipe, then `config_file`, then the `KEY VALUE` lists."""
+    from_file = read_file(config_file) if config_file else {}
+    own = [item for pair in from_file.items() for item in pair]
+    flags = [*flags, *([] if detector is None else ["MODEL.WEIGHTS", detector])]
+    if detector == "":
+        raise UserError("--detector is empty. Give a file, or leave the flag out.")
+    given = SFFSDATrainer.default_config()
+    merge_values(given, from_file, str(config_file))
+    for pairs in (overrides, flags):
+        merge_overrides(given, pairs)
+    recipe = "factory" if given.MODEL.WEIGHTS else "factory-new-detector"
+    return SFFSDATrainer.load_config(config.config_file(recipe), own, overrides, flags)
+
+
+def run_factory(
+    cfg: CfgNode,
+    generator: str | Path,
+    guidance: Guidance,
+    out: str | Path,
+    *,
+    labels: str | Path | None = None,
+    test: str | Path | None = None,
+    compare: bool = False,
+) -> dict[str, Scores]:
+    """
+    Adapt the detector in `MODEL.WEIGHTS`, or train a new one. The arguments are the flags of
+    `fsda factory run`; `cfg` comes from :func:`load_config`.
+
+    Returns:
+        Each method's scores on `test`, as in `results.json`. Empty without `test`.
+    """
+    out = Path(out).expanduser()
+    test = test if test is not None else next(iter(cfg.DATASETS.TEST), None)
+    test_set = None if test is None else load_test_set(str(test))
+    gan = load_gan(generator)
+    _check_inputs(cfg, guidance, labels, test_set, compare, out)
+    factory = Pipeline(cfg, out)
+    if guidance:
+        generator = factory.adapt(gan, guidance)
+        gan = load_gan(generator)
+        factory.measure(gan, guidance)
+    gan.to(cfg.MODEL.DEVICE)
+    label_set = factory.label(gan, generator, labels)
+    synthesized = factory.synthesize(gan, generator, factory.fit(gan, label_set))
+    models = {FACTORY: factory.finetune("finetune", synthesized, twins_of(synthesized))}
+    with atomic_write(out / _MODEL) as file:
+        file.write(models[FACTORY].read_bytes())
+    for stale in (_RESULTS, _PICTURE):  # of an earlier model; the scores stay in their stage
+        (out / stale).unlink(missing_ok=True)
+    if compare:
+        models |= factory.baselines(gan, label_set, synthesized)
+    if cfg.MODEL.WEIGHTS:
+        models = {SOURCE_ONLY: Path(cfg.MODEL.WEIGHTS), **models}
+
+    results = {name: factory.score(name, m, test_set) for name, m in models.items() if test_set}
+    if results:
+        write_json(out / _RESULTS, results, indent=2)
+        reference = next(iter(results))
+        logger.info(f"\n{score_table(results, reference)}\n\n{class_table(results)}")
+    logger.info(f"\nModel:    {out / _MODEL}")
+    if shown := test_set or guidance.images:
+        pair = {name: models[name] for name in (SOURCE_ONLY, FACTORY) if name in models}
+        save_before_after(pair, shown, cfg, out / _PICTURE)
+        logger.info(f"Pictures: {out / _PICTURE}")
+    return results
+
+
+def _check_inputs(
+    cfg: CfgNode,
+    guidance: Guidance,
+    labels: str | Path | None,
+    test: Dataset | None,
+    compare: bool,
+    out: Path,
+) -> None:
+    """Find what can be found before the first stage trains."""
+    if not any(out.glob(f"*/{STAMP}")):
+        remedy = "It is not a run of the factory: choose another folder."
+        require_unused(out, (*run_folder.OUTPUTS, _RESULTS, _PICTURE), remedy)
+    if compare and test is None:
+        raise UserError("--compare needs --test: there is nothing else to compare the methods on.")
+    if test and guidance.images:
+        require_disjoint(test, guidance.images)
+    if labels not in (None, TWIN):
+        LabelSet.read(Path(str(labels)).expanduser())
+    if not cfg.MODEL.WEIGHTS:
+        if labels == TWIN:
+            raise UserError("--labels twin takes the source detector's boxes: give --detector.")
+        return
+    checkpoint = read_checkpoint(cfg.MODEL.WEIGHTS)
+    classes = checkpoint.build(cfg).classes
+    if checkpoint.path.resolve() in (
+        (out / _MODEL).resolve(),
+        (out / "finetune" / _MODEL).resolve(),
+    ):
+        raise UserError(
+            f"This run would replace its own --detector. Choose another --out than {out}."
+        )
+    if labels == TWIN and (unknown := missing_classes(cfg.SFFSDA.LABELS.CLASSES, classes)):
+        raise UserError(f"{checkpoint.path} has no {some_of(unknown)}, only {some_of(classes)}.")
+    if test:
+        test.require_class_among([*classes, *cfg.SFFSDA.LABELS.CLASSES], str(checkpoint.path))

@@ -1,0 +1,44 @@
+"""`fsda factory finetune`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from detectron2.config import CfgNode
+
+from fsda_core.data import load_dataset
+from fsda_core.engine import RunData, run_folder
+from fsda_core.evaluation import load_test_set
+from fsda_core.log import logger
+
+from ..generated_set import twins_of
+from .trainer import SFFSDATrainer, guarded_classes
+
+
+def finetune(
+    cfg: CfgNode,
+    data: str | Path,
+    out: Path,
+    resume: bool = False,
+    twins: Sequence[Path] | None = None,
+) -> Path:
+    """
+    Train the detector in `MODEL.WEIGHTS`, or a new one, on `data`, and return its file.
+
+    Args:
+        twins: sets in the source's look for the guard. By default those written with `data`.
+    """
+    shots = load_dataset(data)
+    shots.require_boxes("Give the images.json that `fsda factory synthesize` wrote.")
+    twins = twins_of(data) if twins is None else twins
+    if not guarded_classes(cfg, cfg.MODEL.CLASSES, [shots]):
+        twins = []
+    cfg = cfg.clone()
+    cfg.OUTPUT_DIR = str(out)
+    cfg.DATASETS.SHOTS, cfg.DATASETS.TRAIN = (str(data),), tuple(map(str, twins))
+    cfg.DATALOADER.DOMAINS = ("source", "target") if twins else ("target",)
+    tests = list(map(load_test_set, cfg.DATASETS.TEST))
+    run_data = RunData(list(map(load_dataset, twins)), [shots], tests)
+    run_data.check(cfg)
+    SFFSDATrainer(cfg, resume, run_data).run()
+    logger.info(f"Model: {out / run_folder.FINAL_MODEL}")
+    return out / run_folder.FINAL_MODEL

@@ -1,0 +1,100 @@
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import torch
+from detectron2.config import CfgNode, get_cfg
+from detectron2.structures import Boxes, pairwise_iou
+from torch import nn
+
+from fsda_core.checkpoint import read_checkpoint
+from fsda_core.data import Dataset, Domain
+from fsda_core.data.batches import Augmentation
+from fsda_core.data.classes import find_classes, merge_classes, missing_classes
+from fsda_core.data.dataset import annotation
+from fsda_core.data.images import read_image
+from fsda_core.data.pool import ImagePool
+from fsda_core.engine import Trainer
+from fsda_core.engine.run_data import labelled_classes
+from fsda_core.errors import some_of
+from fsda_core.log import logger
+from fsda_core.modeling import Detector
+
+from ..config import add_sffsda_config, check_sffsda_config
+from ..source_detector import TRIAL_IMAGES, SourceDetector
+from .guard import ForgettingGuard
+from .tiling import TiledAugmentation
+
+_SAME_OBJECT_IOU = 0.5
+
+
+class SFFSDATrainer(Trainer):
+    """
+    Trains SSDs, and fine-tunes any detector on generated images. Those are `DATASETS.SHOTS`; their
+    twins, which only the guard uses, are `DATASETS.TRAIN`.
+    """
+
+    # The other stages' keys have no effect on any run of this trainer.
+    FREE_KEYS = tuple(
+        f"SFFSDA.{key}"
+        for key in ("TRUNCATION", "PRETRAIN", "ADAPT", "LABELS", "HEAD", "SYNTHESIS", "METRICS")
+    )
+
+    @classmethod
+    def default_config(cls) -> CfgNode:
+        cfg = get_cfg()
+        add_sffsda_config(cfg)
+        return cfg
+
+    @classmethod
+    def check_config(cls, cfg: CfgNode) -> None:
+        super().check_config(cfg)
+        check_sffsda_config(cfg)
+
+    def build_training_model(self, detector: Detector) -> nn.Module:
+        cfg, shots = self.cfg, self.training_sets.get(Domain.TARGET, [])
+        self.guarded = guarded_classes(cfg, detector.classes, shots)
+        if not self.guarded:
+            return detector
+        logger.info(f"Guarding {some_of(self.guarded)}, which the training images do not label.")
+        self.training_sets[Domain.TARGET] = [self._with_guarded_boxes(data) for data in shots]
+        new = missing_classes(detector.classes, read_checkpoint(cfg.MODEL.WEIGHTS).classes(cfg))
+        indices = [detector.classes.index(name) for name in new]
+        return ForgettingGuard(detector, cfg.SFFSDA.GUARD.WEIGHT, indices)
+
+    def forgotten_classes(self) -> list[str]:
+        return [] if self.guarded else super().forgotten_classes()
+
+    def build_augmentation(self, pool: ImagePool) -> Augmentation:
+        recipe = partial(self.detector.build_augmentation, self.cfg)
+        return TiledAugmentation(pool, self.cfg.SFFSDA.MAX_TILES, recipe)
+
+    def _with_guarded_boxes(self, dataset: Dataset) -> Dataset:
+        """Add what the source detector sees of the guarded classes, lest it become background."""
+        twins = {Path(r["file_name"]).name: r for data in self.data.source for r in data.records}
+        files = [twins.get(Path(r["file_name"]).name, r)["file_name"] for r in dataset.records]
+        source = SourceDetector(
+            self.cfg, self.detector, list(map(read_image, files[:TRIAL_IMAGES]))
+        )
+        classes = merge_classes(dataset.classes, self.guarded)
+        categories, records = find_classes(source.classes, classes), []
+        for record, file in zip(dataset.records, files, strict=True):
+            found = source(read_image(file), self.cfg.SFFSDA.LABELS.SCORE_THRESH)
+            labelled = Boxes(torch.tensor([box["bbox"] for box in record["annotations"]]))
+            found = found[(pairwise_iou(found.pred_boxes, labelled) < _SAME_OBJECT_IOU).all(1)]
+            pairs = zip(found.pred_boxes.tensor.tolist(), found.pred_classes.tolist(), strict=True)
+            added = [
+                annotation(corners, category)
+                for corners, index in pairs
+                if source.classes[index] in self.guarded
+                and (category := categories[index]) is not None
+            ]
+            records.append({**record, "annotations": record["annotations"] + added})
+        return replace(dataset, records=records, classes=classes)
+
+
+def guarded_classes(cfg: CfgNode, classes: list[str], shots: list[Dataset]) -> list[str]:
+    """Those of a source detector's `classes` that the guard must keep."""
+    if not (cfg.SFFSDA.GUARD.ENABLED and cfg.MODEL.FROM_SOURCE_MODEL and shots):
+        return []
+    return missing_classes(classes, labelled_classes(shots))

@@ -1,0 +1,73 @@
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+
+from fsda_core.data import Dataset
+from fsda_core.data.coco import to_coco
+from fsda_core.data.dataset import Record
+from fsda_core.files import atomic_write, write_json
+
+from .stylegan2 import Gan
+
+IMAGES, TWINS = "images", "twins"
+
+
+class GeneratedSet:
+    """
+    Writes an ordinary COCO data set, `images.json` and `images/`. An adapted generator also leaves
+    `twins.json` and `twins/`: the same names and boxes, in the look before adaptation.
+    """
+
+    OUTPUTS = (IMAGES, TWINS, f"{IMAGES}.json", f"{TWINS}.json")
+
+    def __init__(self, folder: Path, classes: Sequence[str], gan: Gan, truncation: float) -> None:
+        self.folder, self.classes, self.gan, self.truncation = (
+            folder,
+            list(classes),
+            gan,
+            truncation,
+        )
+        self.boxes: dict[str, list[Record]] = {}
+
+    def add(
+        self, name: str, z: Tensor, boxes: list[Record], image: np.ndarray | None = None
+    ) -> None:
+        """`image` saves drawing `z` again."""
+        if image is None:
+            (image,) = self.gan.render(z[None], self.truncation)
+        save_png(image, self.folder / IMAGES / f"{name}.png")
+        if self.gan.original:
+            (twin,) = self.gan.twin.render(z[None], self.truncation)
+            save_png(twin, self.folder / TWINS / f"{name}.png")
+        self.boxes[name] = boxes
+
+    def finish(self) -> Path:
+        """Write the labels, and return the COCO file of the images."""
+        width, height = self.gan.size
+        for kind in (TWINS, IMAGES) if self.gan.original else (IMAGES,):
+            records = [
+                {
+                    "file_name": f"{kind}/{name}.png",
+                    "width": width,
+                    "height": height,
+                    "annotations": boxes,
+                }
+                for name, boxes in self.boxes.items()
+            ]
+            dataset = Dataset(kind, records, self.classes, list(range(len(self.classes))))
+            write_json(self.folder / f"{kind}.json", to_coco(dataset))
+        return self.folder / f"{IMAGES}.json"
+
+
+def twins_of(data: str | Path) -> list[Path]:
+    """The COCO file of a generated set's twins, if it has one."""
+    twins = Path(data).expanduser().with_name(f"{TWINS}.json")
+    return [twins] if Path(data).name == f"{IMAGES}.json" and twins.is_file() else []
+
+
+def save_png(image: np.ndarray, path: Path) -> None:
+    with atomic_write(path) as file:
+        Image.fromarray(image).save(file, "PNG")

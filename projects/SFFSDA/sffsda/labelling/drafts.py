@@ -1,0 +1,73 @@
+"""Choosing the images to label, and filling in what the source detector sees in their twins."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain, zip_longest
+
+from detectron2.config import CfgNode
+from detectron2.structures import Instances
+
+from fsda_core.data.classes import find_classes, merge_classes
+from fsda_core.log import logger
+from fsda_core.modeling import Detector
+
+from ..source_detector import SourceDetector
+from ..stylegan2 import Gan
+from .label_set import DRAFT, Box, LabelledLatent, LabelSet
+
+_STREAM = 1  # of latents; synthesis draws others
+_CANDIDATES_PER_SAMPLE = 4
+# A class that fewer of the twins show is taken for the detector's mistake.
+_MIN_CLASS_SHARE = 0.05
+
+
+def draft_labels(
+    cfg: CfgNode, gan: Gan, detector: Detector | None, count: int, status: str = DRAFT
+) -> LabelSet:
+    """
+    Up to `count` samples, of which the first few already cover the classes. Images in which the
+    detector is sure of nothing come last, and only as drafts.
+    """
+    settings, truncation = cfg.SFFSDA.LABELS, gan.truncation_under(cfg)
+    classes = merge_classes(settings.CLASSES or (detector.classes if detector else []))
+    blank = LabelSet(gan.fingerprint(), gan.size, truncation, classes, [])
+    z = gan.latents(max(100, _CANDIDATES_PER_SAMPLE * count), cfg.SEED, _STREAM)
+    if detector is None:
+        return replace(blank, samples=[LabelledLatent(latent) for latent in z[:count].tolist()])
+
+    logger.info(f"Running the source detector on {len(z)} twins.")
+    twins = list(gan.twin.render(z, truncation))
+    source = SourceDetector(cfg, detector, twins)
+    found = [source(twin, settings.SCORE_THRESH / 2) for twin in twins]
+    names = [None if i is None else classes[i] for i in find_classes(detector.classes, classes)]
+    boxes = [_boxes(x[x.scores >= settings.SCORE_THRESH], names) for x in found]
+    shown = Counter(name for image in boxes for name in {box.name for box in image})
+    if not settings.CLASSES:
+        boxes = [
+            [b for b in image if shown[b.name] >= _MIN_CLASS_SHARE * len(z)] for image in boxes
+        ]
+
+    # Turn by turn from each class, rarest first. Images of other classes alone take a turn too,
+    # so that the label head learns what is not one of its objects.
+    by_class, unsure = defaultdict(list), []
+    for index in sorted(range(len(z)), key=lambda i: -_sureness(found[i])):
+        sure = (found[index].scores >= settings.SCORE_THRESH).any()
+        rarest = min((box.name for box in boxes[index]), key=shown.__getitem__, default=None)
+        (by_class[rarest] if sure else unsure).append(index)
+    turns = sorted(by_class, key=lambda name: (name is None, len(by_class[name])))
+    # The surer half in the order drawn: the very surest would all look alike.
+    queues = [sorted(q[: len(q) // 2]) + q[len(q) // 2 :] for q in map(by_class.get, turns) if q]
+    order = [i for i in chain(*zip_longest(*queues), unsure * (status == DRAFT)) if i is not None]
+    samples = [LabelledLatent(z[i].tolist(), status, boxes[i]) for i in order[:count]]
+    return replace(blank, samples=samples)
+
+
+def _boxes(found: Instances, names: Sequence[str | None]) -> list[Box]:
+    corners = found.pred_boxes.tensor.double().round(decimals=2).tolist()
+    named = zip((names[index] for index in found.pred_classes), corners, strict=True)
+    return [Box(name, *box) for name, box in named if name is not None]
+
+
+def _sureness(found: Instances) -> float:
+    return float(found.scores.mean()) if len(found) else 0.0

@@ -1,0 +1,144 @@
+"""Our label file, described in docs/labelling.md."""
+
+import hashlib
+import json
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from detectron2.structures import Boxes, Instances
+from torch import Tensor
+
+from fsda_core.data.classes import find_classes, merge_classes
+from fsda_core.errors import UserError, require_format, some_of
+from fsda_core.files import write_json
+
+from ..stylegan2 import Gan
+
+FORMAT_VERSION = 1
+# A draft's boxes are only suggestions. "twin" ones are the source detector's, taken unreviewed.
+DRAFT, ACCEPTED, TWIN, REJECTED = STATUSES = ("draft", "accepted", "twin", "rejected")
+
+
+class Box(NamedTuple):
+    name: str
+    x0: float
+    y0: float
+    x1: float
+    y1: float
+
+
+@dataclass(frozen=True)
+class LabelledLatent:
+    z: list[float]
+    status: str = DRAFT
+    boxes: list[Box] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class LabelSet:
+    """Boxes on the images that one generator, with its stored noise, draws from these latents."""
+
+    generator: str  # its fingerprint
+    size: Sequence[int]
+    truncation: float
+    classes: list[str]  # on offer; some may have no box
+    samples: list[LabelledLatent]
+
+    @classmethod
+    def read(cls, path: Path) -> "LabelSet":
+        try:
+            content = json.loads(path.read_bytes())
+        except (ValueError, RecursionError) as error:
+            raise UserError(f"{path} is not valid JSON: {error}.") from error
+        if isinstance(content, dict) and "annotations" in content:
+            raise UserError(f"{path} is a COCO file. Bring it in with `factory label --import`.")
+        require_format(content, FORMAT_VERSION, path, "a label file of the factory", key="samples")
+        try:
+            latents = [LabelledLatent(list(map(float, s["z"]))) for s in content["samples"]]
+            width, height = map(int, content["size"])
+            truncation = float(content["truncation"])
+            blank = cls(str(content["generator"]), (width, height), truncation, [], latents)
+            if not (blank.z().isfinite().all() and math.isfinite(truncation)):
+                raise ValueError("a latent is not finite")
+            return blank.edited(content["classes"], content["samples"])
+        except (KeyError, TypeError, ValueError) as error:
+            fault = f"{error} is missing" if isinstance(error, KeyError) else error
+            raise UserError(f"{path} is damaged: {fault}. Correct it, or label again.") from error
+
+    @classmethod
+    def read_for(cls, path: Path, gan: Gan, gan_name: str | Path) -> "LabelSet":
+        labels = cls.read(path)
+        if labels.generator != (own := gan.fingerprint()):
+            raise UserError(
+                f"{path} labels the images of another generator ({labels.generator[:12]}), not "
+                f"those of {gan_name} ({own[:12]}). Use that generator, or label this one's; "
+                f"`fsda factory label --drafts {path}` starts from these boxes."
+            )
+        if {len(sample.z) for sample in labels.samples} != {gan.generator.z_size}:
+            raise UserError(f"{path} is damaged: its latents are not those of {gan_name}.")
+        return labels
+
+    def write(self, path: Path) -> None:
+        write_json(path, {"format_version": FORMAT_VERSION, **asdict(self)})
+
+    def edited(self, classes: Sequence[Any], samples: Sequence[Any]) -> "LabelSet":
+        """With these classes, and each sample's `status` and `boxes`. Raises ValueError."""
+        if not isinstance(classes, list) or not all(
+            isinstance(n, str) and n.strip() for n in classes
+        ):
+            raise ValueError("the classes must be a list of names")
+        classes, edited = merge_classes(classes), []
+        for number, (old, new) in enumerate(zip(self.samples, samples, strict=True), start=1):
+            if new["status"] not in STATUSES:
+                raise ValueError(f"sample {number}'s status must be one of {', '.join(STATUSES)}")
+            boxes = [self._checked(box, classes, number) for box in new["boxes"]]
+            edited.append(replace(old, status=new["status"], boxes=boxes))
+        return replace(self, classes=classes, samples=edited)
+
+    def usable(self) -> "LabelSet":
+        """The samples to learn from, and the classes that they show."""
+        samples = [sample for sample in self.samples if sample.status in (ACCEPTED, TWIN)]
+        shown = {box.name for sample in samples for box in sample.boxes}
+        return replace(self, classes=[n for n in self.classes if n in shown], samples=samples)
+
+    def summary(self) -> str:
+        samples = self.usable().samples
+        counts = Counter(box.name for sample in samples for box in sample.boxes)
+        boxes = some_of((f"{count} {name}" for name, count in counts.items()), 12)
+        return f"{len(samples)} labelled images, {boxes or 'no boxes'}"
+
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(asdict(self)).encode()).hexdigest()
+
+    def z(self) -> Tensor:
+        return torch.tensor([sample.z for sample in self.samples])
+
+    def instances(self) -> list[Instances]:
+        return [
+            Instances(
+                tuple(self.size[::-1]),
+                gt_boxes=Boxes(torch.tensor([box[1:] for box in sample.boxes])),
+                gt_classes=torch.tensor([self.classes.index(b.name) for b in sample.boxes]).long(),
+            )
+            for sample in self.samples
+        ]
+
+    def _checked(self, box: Sequence[Any], classes: Sequence[str], number: int) -> Box:
+        name, *corners = box
+        (index,) = find_classes([str(name)], classes)
+        if index is None:
+            raise ValueError(f"sample {number} has a {name!r}, which is not among the classes")
+        if len(corners) != 4 or not all(math.isfinite(float(value)) for value in corners):
+            raise ValueError(f"sample {number}'s boxes must be [class, x0, y0, x1, y1]")
+        (x0, x1), (y0, y1) = (
+            sorted(min(max(float(value), 0.0), side) for value in corners[axis::2])
+            for axis, side in enumerate(self.size)
+        )
+        if x0 == x1 or y0 == y1:
+            raise ValueError(f"sample {number} has a box with no area inside its image")
+        return Box(classes[index], x0, y0, x1, y1)

@@ -1,0 +1,102 @@
+"""`fsda factory label`."""
+
+import sys
+import threading
+import webbrowser
+from dataclasses import replace
+from pathlib import Path
+
+from detectron2.config import CfgNode
+
+from fsda_core.checkpoint import read_checkpoint
+from fsda_core.errors import UserError, some_of
+from fsda_core.log import logger
+
+from ..stylegan2 import Gan
+from .drafts import draft_labels
+from .label_set import DRAFT, REJECTED, TWIN, LabelSet
+from .server import LabellingServer
+
+_SPARES = 3  # times the wanted count, so that a person can reject freely
+
+
+def label(
+    cfg: CfgNode,
+    gan: Gan,
+    gan_name: str | Path,
+    path: Path,
+    *,
+    twin: bool = False,
+    drafts: Path | None = None,
+) -> LabelSet:
+    """
+    Create the label file `path`, or go on with it, and serve the page until Done is pressed.
+
+    Args:
+        twin: no page; take the boxes that the detector in `MODEL.WEIGHTS` finds in the twins.
+        drafts: another generator's label file, whose latents and boxes a new file starts from.
+    """
+    settings = cfg.SFFSDA.LABELS
+    if twin:
+        if path.exists():
+            raise UserError(
+                f"{path} exists, and twin labels would replace it. Choose another file."
+            )
+        labels = _twin_labels(cfg, gan, gan_name)
+        labels.write(path)
+    else:
+        labels = open_labels(cfg, gan, gan_name, path, drafts)
+        with LabellingServer(labels, path, gan, settings.COUNT, settings.PORT) as server:
+            logger.info(
+                f"Label {settings.COUNT} images at this address, then press Done:\n  {server.url}\n"
+                f"Every change is saved to {path}."
+            )
+            if sys.stdout.isatty():
+                threading.Thread(target=webbrowser.open, args=[server.url], daemon=True).start()
+            server.serve_forever()
+            labels = server.labels
+    logger.info(f"Labels: {path} ({labels.summary()})")
+    return labels
+
+
+def open_labels(
+    cfg: CfgNode, gan: Gan, gan_name: str | Path, path: Path, drafts: Path | None = None
+) -> LabelSet:
+    """The label file `path`, which is made from drafts if it does not exist."""
+    if path.exists():
+        if drafts:
+            raise UserError(f"{path} exists, and --drafts starts a new file. Choose another one.")
+        return LabelSet.read_for(path, gan, gan_name)
+    if drafts:
+        labels = _as_drafts(drafts, gan, gan_name)
+    else:
+        detector = read_checkpoint(cfg.MODEL.WEIGHTS).build(cfg) if cfg.MODEL.WEIGHTS else None
+        labels = draft_labels(cfg, gan, detector, _SPARES * cfg.SFFSDA.LABELS.COUNT)
+    labels.write(path)
+    return labels
+
+
+def fits_as_drafts(labels: LabelSet, gan: Gan) -> bool:
+    return tuple(labels.size) == gan.size and labels.z().shape[1:] == (gan.generator.z_size,)
+
+
+def _as_drafts(path: Path, gan: Gan, gan_name: str | Path) -> LabelSet:
+    old = LabelSet.read(path)
+    if not fits_as_drafts(old, gan):
+        raise UserError(f"The images or latents of {path} have another size than {gan_name}'s.")
+    samples = [s if s.status == REJECTED else replace(s, status=DRAFT) for s in old.samples]
+    return replace(old, generator=gan.fingerprint(), samples=samples)
+
+
+def _twin_labels(cfg: CfgNode, gan: Gan, gan_name: str | Path) -> LabelSet:
+    if not cfg.MODEL.WEIGHTS:
+        raise UserError("Twin labels are the source detector's boxes: give --detector.")
+    settings, detector = cfg.SFFSDA.LABELS, read_checkpoint(cfg.MODEL.WEIGHTS).build(cfg)
+    labels = draft_labels(cfg, gan, detector, settings.COUNT, TWIN)
+    if not labels.usable().classes:
+        raise UserError(
+            f"{cfg.MODEL.WEIGHTS} finds no {some_of(labels.classes)} with a score of "
+            f"{settings.SCORE_THRESH} in the images of {gan_name}. Label them on the page, or "
+            "lower SFFSDA.LABELS.SCORE_THRESH."
+        )
+    return labels

@@ -1,0 +1,164 @@
+"""The factory's stages, each with the inputs that decide its result."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from detectron2.config import CfgNode
+
+from fsda_core.checkpoint import read_checkpoint
+from fsda_core.config import flatten
+from fsda_core.data import Dataset, load_dataset
+from fsda_core.engine import run_folder
+from fsda_core.errors import UserError
+from fsda_core.evaluation import Scores, evaluate
+from fsda_core.files import write_json
+from fsda_core.log import logger
+
+from . import baselines
+from .adaptation import Guidance, adapt_generator
+from .finetuning import finetune
+from .generated_set import twins_of
+from .label_head import fit_head, load_head
+from .label_head.storage import HEAD_FILE
+from .labelling import LabelSet, export_labels, label
+from .labelling.stage import fits_as_drafts
+from .metrics import measure, metrics_table
+from .stages import Stages, file_digest
+from .stylegan2 import Gan
+from .stylegan2.run import GENERATOR_FILE
+from .synthesis import synthesize
+
+TWIN = "twin"
+_MODEL, _LABELS, _IMAGES = run_folder.FINAL_MODEL, "labels.json", "images.json"
+
+
+class Pipeline:
+    def __init__(self, cfg: CfgNode, out: Path) -> None:
+        self.cfg = cfg = cfg.clone()
+        cfg.DATASETS.TEST = ()  # scoring is a stage of its own
+        self.stages = Stages(out)
+        weights = cfg.MODEL.WEIGHTS
+        self.detector = file_digest(read_checkpoint(weights).path) if weights else None
+
+    def adapt(self, gan: Gan, guidance: Guidance) -> Path:
+        inputs = {"generator": gan.fingerprint(), **guidance.identity()}
+        inputs |= self._settings("SFFSDA.ADAPT.")
+        return self.stages.run(
+            "adapt",
+            inputs,
+            GENERATOR_FILE,
+            lambda folder: adapt_generator(self.cfg, gan, guidance, folder, resume=True),
+        )
+
+    def measure(self, gan: Gan, guidance: Guidance) -> None:
+        if not self.cfg.SFFSDA.METRICS.ENABLED:
+            return
+        inputs = {"generator": gan.fingerprint(), **guidance.identity()}
+        inputs |= self._settings("SFFSDA.METRICS.", "SFFSDA.TRUNCATION")
+
+        def work(folder: Path) -> None:
+            write_json(folder / "metrics.json", measure(self.cfg, gan, guidance), indent=2)
+
+        try:
+            file = self.stages.run("measure", inputs, "metrics.json", work)
+            logger.info(metrics_table(json.loads(file.read_bytes())))
+        except UserError as error:  # offline, say. No later stage needs the figures
+            logger.warning(f"The images are not measured. {error}")
+
+    def label(self, gan: Gan, gan_name: str | Path, labels: str | Path | None) -> LabelSet:
+        if labels not in (None, TWIN):
+            return LabelSet.read_for(Path(str(labels)).expanduser(), gan, gan_name)
+        # A person's labels hold for as long as the generator does.
+        inputs: dict[str, Any] = {"generator": gan.fingerprint()}
+        if labels == TWIN:
+            inputs["detector"] = self.detector
+            inputs |= self._settings("SFFSDA.LABELS.", "SFFSDA.TRUNCATION", "MODEL.CLASSES")
+
+        def work(folder: Path) -> None:
+            path, drafts = folder / _LABELS, None
+            if labels is None and not path.exists():
+                earlier = self.stages.earlier("label", _LABELS)
+                drafts = next((f for f in earlier if fits_as_drafts(LabelSet.read(f), gan)), None)
+            if labels is None or not path.exists():
+                label(self.cfg, gan, gan_name, path, twin=labels == TWIN, drafts=drafts)
+
+        path = self.stages.run("twin-labels" if labels else "label", inputs, _LABELS, work)
+        return LabelSet.read_for(path, gan, gan_name)
+
+    def fit(self, gan: Gan, labels: LabelSet) -> Path:
+        inputs = {"labels": labels.usable().digest(), **self._settings("SFFSDA.HEAD.")}
+        return self.stages.run(
+            "fit", inputs, HEAD_FILE, lambda folder: fit_head(self.cfg, gan, labels, folder, True)
+        )
+
+    def synthesize(self, gan: Gan, gan_name: str | Path, head: Path) -> Path:
+        inputs = {"label head": file_digest(head), **self._settings("SFFSDA.SYNTHESIS.")}
+        return self.stages.run(
+            "synthesize",
+            inputs,
+            _IMAGES,
+            lambda folder: synthesize(self.cfg, gan, *load_head(head, gan, gan_name), folder, True),
+        )
+
+    def finetune(self, name: str, data: Path, twins: Sequence[Path]) -> Path:
+        inputs = {
+            "detector": self.detector,
+            "training set": [load_dataset(file).digest() for file in (data, *twins)],
+            **self._settings("MODEL.", "INPUT.", "SOLVER.", "DATALOADER.", "TEST."),
+            **self._settings("SFFSDA.GUARD.", "SFFSDA.MAX_TILES", "SFFSDA.LABELS.SCORE_THRESH"),
+        }
+        return self.stages.run(
+            name, inputs, _MODEL, lambda folder: finetune(self.cfg, data, folder, True, twins)
+        )
+
+    def baselines(self, gan: Gan, labels: LabelSet, synthesized: Path) -> dict[str, Path]:
+        usable, twins = labels.usable(), twins_of(synthesized)
+        labelled = self.stages.run(
+            f"baselines/{baselines.FEW_SHOT}-data",
+            {"labels": usable.digest()},
+            _IMAGES,
+            lambda folder: export_labels(usable, gan, folder, overwrite=True),
+        )
+        sets = {baselines.FEW_SHOT: (labelled, [*twins_of(labelled), *twins])}
+        if self.detector:
+            inputs = {"detector": self.detector, "images": load_dataset(synthesized).digest()}
+            pseudo = self.stages.run(
+                f"baselines/{baselines.PSEUDO_LABELS}-data",
+                inputs | self._settings("SFFSDA.LABELS.SCORE_THRESH", "MODEL.CLASSES"),
+                _IMAGES,
+                lambda folder: baselines.write_pseudo_labels(
+                    self.cfg, synthesized, folder / _IMAGES
+                ),
+            )
+            if json.loads(pseudo.read_bytes())["images"]:
+                sets[baselines.PSEUDO_LABELS] = pseudo, twins
+            else:
+                logger.warning("The source detector finds nothing to pseudo-label: no such row.")
+        return {name: self.finetune(f"baselines/{name}", *data) for name, data in sets.items()}
+
+    def score(self, method: str, model: Path, test: Dataset) -> Scores:
+        checkpoint = read_checkpoint(model)
+        # One cap and one size for all methods.
+        cfg = self.cfg.clone()
+        cfg.TEST.DETECTIONS_PER_IMAGE = max(cfg.TEST.DETECTIONS_PER_IMAGE, test.most_boxes())
+        inputs = {"model": file_digest(checkpoint.path), "test set": test.digest()}
+        inputs |= self._settings("MODEL.", "INPUT.", "TEST.")
+
+        def work(folder: Path) -> None:
+            (scores,) = evaluate(cfg, checkpoint.build(cfg), [test], folder).values()
+            write_json(folder / "scores.json", scores, indent=2)
+
+        return json.loads(
+            self.stages.run(f"scores/{method}", inputs, "scores.json", work).read_bytes()
+        )
+
+    def _settings(self, *prefixes: str) -> dict[str, Any]:
+        """The seed and the keys that begin so, except those that change no result."""
+        return {
+            key: value
+            for key, value in flatten(self.cfg).items()
+            if key.startswith(("SEED", *prefixes))
+            and not key.endswith(("CHECKPOINT_PERIOD", "PORT", *run_folder.FREE_KEYS))
+        }

@@ -1,0 +1,181 @@
+import pickle
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from detectron2.checkpoint import DetectionCheckpointer
+from detectron2.config import get_cfg
+from detectron2.engine import DefaultPredictor
+from detectron2.modeling import build_model
+from torchvision.ops import box_iou
+
+from fsda_core.checkpoint import load_config, load_detector, read_checkpoint
+from fsda_core.data import Domain, Sample, load_dataset, transforms
+from fsda_core.errors import UserError
+from fsda_core.evaluation import detect
+from sffsda import SFFSDATrainer, finetune
+from sffsda.finetuning import ForgettingGuard
+from tests.helpers import edited_labels, factory_config, instances
+
+
+def only_cars(content):
+    content["annotations"] = [box for box in content["annotations"] if box["category_id"] == 1]
+
+
+@pytest.fixture
+def cars(scenes, tmp_path):
+    """Clear scenes in which the people and the signs are not labelled."""
+    return edited_labels(scenes.test, tmp_path / "cars.json", only_cars)
+
+
+def changed(first, second):
+    old, new = (load_detector(path).network.state_dict() for path in (first, second))
+    return {key for key in old if not old[key].equal(new[key])}
+
+
+@pytest.mark.parametrize("detector", ["demo-ssd", "demo-yolo"])
+def test_the_head_trains_unless_a_class_needs_guarding(detector, scenes, cars, tmp_path):
+    cfg = factory_config(detector)
+    plain = changed(detector, finetune(cfg, scenes.test, tmp_path / "all"))
+    guarded = changed(detector, finetune(cfg, cars, tmp_path / "cars"))
+    assert any(key.startswith("head") for key in plain)
+    assert guarded and not any(key.startswith("head") for key in guarded)
+    assert not any("running" in key for key in plain | guarded)
+    assert load_detector(tmp_path / "cars" / "model_final.pth").classes == ["car", "person", "sign"]
+
+
+def test_guarded_objects_in_the_images_are_not_taught_as_background(scenes, cars, tmp_path):
+    cfg = factory_config("demo-ssd", "DATASETS.SHOTS", cars, "OUTPUT_DIR", tmp_path / "run")
+    (taught,) = SFFSDATrainer(cfg).training_sets[Domain.TARGET]
+    truth = load_dataset(scenes.test)
+    assert list(taught.box_counts()) == ["car", "person", "sign"]
+    assert taught.box_counts()["car"] == truth.box_counts()["car"]
+    for record, true in zip(taught.records, truth.records, strict=True):
+        for box in record["annotations"]:
+            same = [
+                b["bbox"] for b in true["annotations"] if b["category_id"] == box["category_id"]
+            ]
+            assert box_iou(torch.tensor([box["bbox"]]), torch.tensor(same)).max() > 0.5
+
+
+def test_the_guard_holds_features_on_twins_and_ignores_their_boxes():
+    torch.manual_seed(0)
+    guard = ForgettingGuard(load_detector("demo-ssd", ["MODEL.DEVICE", "cpu"]), 2.0, []).train()
+    for module in guard.detector.backbone.modules():
+        module.training = False
+    taught, twin = (
+        {
+            "image": torch.randint(256, (3, 64, 64)).byte(),
+            "instances": instances([[9, 9, 40, 40]]),
+            "domain": domain,
+        }
+        for domain in (Domain.TARGET, Domain.SOURCE)
+    )
+    assert guard([taught, taught, twin])["loss_guard"] == 0
+    next(guard.detector.parameters()).data *= 1.5
+    losses = guard([taught, taught, twin])
+    pairs = zip(*(d.head_inputs([twin]) for d in (guard.detector, guard.teacher)), strict=True)
+    drifts = [((a - b).norm() / b.norm()) ** 2 for a, b in pairs]
+    torch.testing.assert_close(losses["loss_guard"], 2 * sum(drifts) / len(drifts))
+    assert losses["loss_cls"] == guard.detector([taught, taught])["loss_cls"]
+
+
+@pytest.mark.parametrize("detector", ["demo-ssd", "demo-yolo"])
+def test_under_the_guard_only_a_new_classs_outputs_learn(detector, scenes, tmp_path):
+    def rename(content):
+        content["categories"][2]["name"] = "post"
+
+    data = edited_labels(scenes.test, tmp_path / "posts.json", rename)
+    cfg = factory_config(detector, "DATASETS.SHOTS", data, "OUTPUT_DIR", tmp_path / "run")
+    cfg.SOLVER.WEIGHT_DECAY = 0.0
+    trainer = SFFSDATrainer(cfg)
+    rows = trainer.detector.class_outputs([3])
+    before = [parameter.detach().clone() for parameter in rows]
+    trainer.run()
+    assert trainer.detector.classes == ["car", "person", "sign", "post"]
+    moved = [
+        (new != old).reshape(len(old), -1).any(1) for new, old in zip(rows, before, strict=True)
+    ]
+    assert any(m.any() for m in moved)
+    assert not any((m & ~mask).any() for m, mask in zip(moved, rows.values(), strict=True))
+
+
+def test_a_grid_keeps_boxes_on_their_objects():
+    tiles = []
+    for index in range(9):
+        image = np.zeros((60, 90, 3), np.uint8)
+        image[15:45, 30 + 3 * index : 75] = 20 * (index + 1)
+        box = np.array([[30.0 + 3 * index, 15, 75, 45]])
+        tiles.append(Sample(image, box, np.array([index]), np.zeros(1, int)))
+    grid = transforms.grid(tiles, 3)
+    assert len(grid.boxes) == 9
+    for box, index in zip(grid.boxes, grid.classes, strict=True):
+        rows, columns = np.nonzero(grid.image[..., 0] == 20 * (index + 1))
+        np.testing.assert_allclose(
+            box, [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+        )
+
+
+@pytest.fixture
+def faster_rcnn(tmp_path):
+    """A folder as Detectron2's own trainer leaves it."""
+    cfg = get_cfg()
+    levels = ["p2", "p3", "p4", "p5"]
+    cfg.merge_from_list(
+        [
+            *("MODEL.DEVICE", "cpu", "MODEL.BACKBONE.NAME", "build_resnet_fpn_backbone"),
+            *("MODEL.RESNETS.DEPTH", 18, "MODEL.RESNETS.RES2_OUT_CHANNELS", 64),
+            *("MODEL.RESNETS.OUT_FEATURES", ["res2", "res3", "res4", "res5"]),
+            *(
+                "MODEL.FPN.IN_FEATURES",
+                ["res2", "res3", "res4", "res5"],
+                "MODEL.FPN.OUT_CHANNELS",
+                16,
+            ),
+            *("MODEL.RPN.IN_FEATURES", levels, "MODEL.ROI_HEADS.IN_FEATURES", levels),
+            *("MODEL.RPN.POST_NMS_TOPK_TEST", 20, "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE", 16),
+            *("MODEL.ROI_HEADS.NAME", "StandardROIHeads", "MODEL.ROI_HEADS.NUM_CLASSES", 3),
+            *("MODEL.ROI_BOX_HEAD.NAME", "FastRCNNConvFCHead", "MODEL.ROI_BOX_HEAD.NUM_FC", 1),
+            *("MODEL.ROI_BOX_HEAD.FC_DIM", 16, "MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION", 3),
+            *("MODEL.PIXEL_STD", [57.0] * 3, "INPUT.MIN_SIZE_TEST", 96, "INPUT.MAX_SIZE_TEST", 160),
+            *("DATASETS.TRAIN", ("demo_source",)),
+        ]
+    )
+    torch.manual_seed(0)
+    (folder := tmp_path / "theirs").mkdir()
+    DetectionCheckpointer(build_model(cfg), str(folder)).save("model_final", iteration=9)
+    cfg.MODEL.WEIGHTS = str(folder / "model_final.pth")
+    (folder / "config.yaml").write_text(cfg.dump())
+    return cfg
+
+
+def same_as_default_predictor(cfg, path, record):
+    expected = DefaultPredictor(cfg)(cv2.imread(record["file_name"]))["instances"]
+    (found,) = detect(load_config(path), load_detector(path), [record])
+    assert len(expected) > 0
+    torch.testing.assert_close(
+        found.pred_boxes.tensor, expected.pred_boxes.tensor, atol=0.05, rtol=0
+    )
+
+
+def test_a_faster_rcnn_of_detectron2s_is_fine_tuned_and_stays_one(faster_rcnn, cars, tmp_path):
+    source, record = faster_rcnn.MODEL.WEIGHTS, load_dataset(cars).records[0]
+    same_as_default_predictor(faster_rcnn, source, record)
+    model = finetune(factory_config(source), cars, tmp_path / "run")
+    assert {key.partition(".")[0] for key in changed(source, model)} == {"backbone"}
+    assert read_checkpoint(model).settings["MODEL.CLASSES"] == ["car", "person", "sign"]
+    assert "theirs" not in str(torch.load(model, weights_only=True)["config"])
+    same_as_default_predictor(load_config(model), model, record)
+    faster_rcnn.MODEL.WEIGHTS = str(model)
+    same_as_default_predictor(faster_rcnn, model, record)
+
+
+def test_a_model_zoo_pickle_loads_beside_its_config(faster_rcnn, tmp_path):
+    state = torch.load(faster_rcnn.MODEL.WEIGHTS)["model"]
+    content = {"model": {key: tensor.numpy() for key, tensor in state.items()}, "__author__": "x"}
+    (path := tmp_path / "zoo.pkl").write_bytes(pickle.dumps(content))
+    with pytest.raises(UserError, match=r"put its config beside it, as zoo\.yaml"):
+        load_detector(path)
+    path.with_suffix(".yaml").write_text(faster_rcnn.dump())
+    assert not changed(path, faster_rcnn.MODEL.WEIGHTS)

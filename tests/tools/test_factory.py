@@ -1,0 +1,146 @@
+import json
+import shutil
+
+import pytest
+from fsda_tools import cli
+
+from fsda_core.checkpoint import load_detector
+from sffsda import LabelSet
+from sffsda.labelling.server import LabellingServer
+from tests.helpers import QUICK_FACTORY, same_weights
+
+GENERATOR = ("--generator", "demo-generator")
+
+
+def factory(*arguments, overrides=()):
+    cli.main(["factory", *map(str, arguments), *QUICK_FACTORY, *map(str, overrides)])
+
+
+def run_arguments(scenes):
+    sets = ("--target", scenes.shots.with_suffix(""), "--test", scenes.test)
+    return ("run", "--detector", "demo-ssd", *GENERATOR, *sets, "--labels", "twin")
+
+
+def stamps(folder):
+    files = [*folder.glob("*/stage.json"), *folder.glob("scores/*/stage.json")]
+    return {str(file.parent.relative_to(folder)): file.stat().st_mtime_ns for file in files}
+
+
+@pytest.fixture(scope="module")
+def finished(scenes, tmp_path_factory):
+    out = tmp_path_factory.mktemp("factory")
+    factory(
+        *run_arguments(scenes), "--compare", "--out", out, overrides=["SFFSDA.LABELS.COUNT", 10]
+    )
+    return out
+
+
+def test_a_run_leaves_the_model_and_the_scores_that_eval_only_gives(finished, scenes, tmp_path):
+    results = json.loads((finished / "results.json").read_text())
+    assert list(results) == ["source-only", "factory", "few-shot", "pseudo-labels"]
+    for method, model in (("source-only", "demo-ssd"), ("factory", finished / "model_final.pth")):
+        options = ["MODEL.WEIGHTS", model, "DATASETS.TEST", scenes.test, "OUTPUT_DIR", tmp_path]
+        cli.main(["train", "--eval-only", *map(str, options)])
+        assert json.loads((tmp_path / "eval/test/scores.json").read_text()) == results[method]
+    assert (finished / "before_after.jpg").exists()
+    assert (finished / "synthesize" / "contact_sheet.jpg").exists()
+
+
+def test_run_again_it_repeats_only_what_changed_and_loses_nothing(finished, scenes, tmp_path):
+    out = shutil.copytree(finished, tmp_path / "moved")
+    before = stamps(out)
+    factory(*run_arguments(scenes), "--out", out)
+    assert stamps(out) == before
+    factory(*run_arguments(scenes), "--out", out, overrides=["SFFSDA.SYNTHESIS.COUNT", 8])
+    repeated = {name for name, time in stamps(out).items() if time != before[name]}
+    assert repeated == {"synthesize", "finetune", "scores/factory"}
+    assert not same_weights(out / "model_final.pth", finished / "model_final.pth")
+    factory(*run_arguments(scenes), "--out", out)
+    assert stamps(out) == before
+    assert same_weights(out / "model_final.pth", finished / "model_final.pth")
+
+
+def test_the_stages_one_at_a_time_give_the_runs_model(finished, scenes, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    factory("adapt", "demo-generator", "--target", scenes.shots, "--out", "a")
+    factory("label", "a/generator.pth", "--detector", "demo-ssd", "--twin", "--out", "labels.json")
+    factory("fit", "a/generator.pth", "--labels", "labels.json", "--out", "h")
+    factory("synthesize", "a/generator.pth", "--head", "h/head.pth", "--out", "s")
+    factory("finetune", "s/images.json", "--detector", "demo-ssd", "--out", "f")
+    assert same_weights("f/model_final.pth", finished / "model_final.pth")
+
+
+def test_an_adapted_detector_is_adapted_again(finished, scenes, tmp_path):
+    first = finished / "model_final.pth"
+    options = (*GENERATOR, "--target", scenes.test, "--labels", "twin")
+    factory("run", "--detector", first, *options, "--out", tmp_path)
+    assert not same_weights(tmp_path / "model_final.pth", first)
+    with pytest.raises(SystemExit, match="replace its own --detector"):
+        factory("run", "--detector", first, *options, "--out", finished)
+
+
+def test_without_a_detector_a_new_one_is_trained(finished, scenes, tmp_path):
+    generator, labels = finished / "adapt/generator.pth", finished / "twin-labels/labels.json"
+    options = ("--generator", generator, "--labels", labels, "--test", scenes.test)
+    factory("run", *options, "--out", tmp_path, overrides=["INPUT.MAX_SIZE_TRAIN", 64])
+    assert list(json.loads((tmp_path / "results.json").read_text())) == ["factory"]
+    assert set(load_detector(tmp_path / "model_final.pth").classes) <= {"car", "person", "sign"}
+
+
+def test_a_persons_labels_are_waited_for_and_outlive_the_generator(scenes, tmp_path, monkeypatch):
+    seen = []
+
+    def accept_some(server):
+        state = server.open_tab()
+        seen.append(state["samples"][0])
+        samples = [{**sample, "status": "accepted"} for sample in state["samples"][:6]]
+        samples[0]["boxes"] = [["car", 11, 12, 43, 44]]
+        server.save({**state, "change": 1, "samples": samples + state["samples"][6:]})
+
+    monkeypatch.setattr(LabellingServer, "serve_forever", accept_some)
+    options = ("run", "--detector", "demo-ssd", *GENERATOR, "--out", tmp_path)
+    factory(*options)  # neither images nor phrases: the in-domain mode
+    factory(*options)
+    assert len(seen) == 1 and not (tmp_path / "adapt").exists()
+    factory(*options, "--target", scenes.shots)
+    assert seen[1] == {"status": "draft", "boxes": [("car", 11, 12, 43, 44)]}
+    assert (
+        len(LabelSet.read(*tmp_path.glob("superseded/label-*/labels.json")).usable().samples) == 6
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--target {empty} --labels twin --detector demo-ssd", "holds no images"),
+        ("--labels twin", "give --detector"),
+        ("--labels twin --detector demo-ssd --compare", "--compare needs --test"),
+        ("--labels twin --detector demo-ssd --target {test} --test {test}", "shares 5 images"),
+        ("--labels twin --detector demo-ssd --target-text fog", "two different phrases"),
+        ("--labels twin --detector demo-ssd SFFSDA.LABELS.CLASSES bus", "has no bus"),
+        ("--labels twin --detector demo-generator", "is not a detector"),
+        ("--labels {labels} --detector demo-ssd", "another generator .* demo-generator"),
+        ("--labels {test} --detector demo-ssd", "is a COCO file"),
+        ("--labels missing.json --detector demo-ssd", "missing.json"),
+        ("--labels twin --detector demo-ssd SFFSDA.HEAD.STEP 3", "Did you mean SFFSDA.HEAD.STEPS"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_is_written(
+    arguments, message, finished, scenes, tmp_path
+):
+    (empty := tmp_path / "empty").mkdir()
+    paths = {"empty": empty, "test": scenes.test, "labels": finished / "twin-labels/labels.json"}
+    with pytest.raises(SystemExit, match=message):
+        factory(
+            "run",
+            *GENERATOR,
+            "--out",
+            tmp_path / "out",
+            *(a.format(**paths) for a in arguments.split()),
+        )
+    assert not (tmp_path / "out").exists()
+
+
+def test_another_commands_folder_is_refused(source_run):
+    with pytest.raises(SystemExit, match="not a run of the factory"):
+        factory("run", *GENERATOR, "--detector", "demo-ssd", "--out", source_run.folder)
