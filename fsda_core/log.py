@@ -32,13 +32,10 @@ def log_to_console() -> Iterator[None]:
         sys.stdout.reconfigure(errors="backslashreplace")  # class and file names may be any text
     handler = logging.StreamHandler(sys.stdout)
     handler.setFormatter(_ConsoleFormatter())
-    # Left without a handler, Detectron2's loop prints a traceback for any error that ends it, and
-    # timm warns that a backbone has no use for its classifier's weights.
-    with (
-        _handled_by(handler),
-        _handled_by(logging.NullHandler(), logging.getLogger("detectron2")),
-        _handled_by(logging.NullHandler(), logging.getLogger("timm")),
-    ):
+    # Left without a handler, Detectron2's loop prints a traceback for any error that ends it, timm
+    # warns that a backbone has no use for its classifier's weights, and open_clip installs one that
+    # repeats all our lines.
+    with _handled_by(handler), _handled_by(logging.NullHandler(), logging.getLogger()):
         yield
 
 

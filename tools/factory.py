@@ -26,7 +26,7 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "--source-text": {"metavar": "T", "help": "the generator's own look, such as 'photo'"},
     "--target-text": {"metavar": "T", "help": "the target's look, such as 'watercolor'"},
     "--labels": {"metavar": "FILE", "help": "a label file, or for run 'twin' (default: the page)"},
-    "--head": {"metavar": "FILE", "type": _path, "required": True, "help": "fit's head.pth"},
+    "--head": {"metavar": "FILE", "type": _path, "help": "fit's head.pth"},
     "--test": {"metavar": "DATA", "help": "other labelled target images, used only for scores"},
     "--compare": {"action": "store_true", "help": "also run the baselines"},
     "--size": {"type": int, "metavar": "PX", "help": "a power of two (default: 64)"},
@@ -53,6 +53,7 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "--seed": {"type": int, "metavar": "S", "help": "(default: 0)"},
     "--config-file": {"metavar": "FILE", "default": "", "help": "config keys, as YAML"},
 }
+_REQUIRED = (("fit", "--labels"), ("synthesize", "--head"))
 _GUIDANCE = "--target --source-text --target-text"
 # Each stage's summary, its arguments, and the config keys that those of them stand for.
 _STAGES: dict[str, tuple[str, str, dict[str, str]]] = {
@@ -93,8 +94,8 @@ _STAGES: dict[str, tuple[str, str, dict[str, str]]] = {
         {"truncation": "SFFSDA.TRUNCATION"},
     ),
     "measure": (
-        "compare a generator's images with the target's",
-        f"generator {_GUIDANCE} --count",
+        "compare a generator's images with the target's or, through a detector, with their twins",
+        f"generator {_GUIDANCE} --detector --head --count",
         {"count": "SFFSDA.METRICS.SAMPLES"},
     ),
 }
@@ -110,7 +111,7 @@ def parse(argv: Sequence[str]) -> tuple[str, Namespace]:
     summary, names, keys = _STAGES[stage]
     parser = ArgumentParser(f"fsda factory {stage}", description=summary, allow_abbrev=False)
     for name in (*names.split(), "--seed", "--config-file"):
-        required = {"required": True} if (stage, name) == ("fit", "--labels") else {}
+        required: dict[str, Any] = {"required": True} if (stage, name) in _REQUIRED else {}
         parser.add_argument(name, **_ARGUMENTS[name] | required)
     if stage != "measure":
         parser.add_argument(
@@ -165,7 +166,14 @@ def run(stage: str, args: Namespace) -> None:
     elif stage == "finetune":
         sffsda.finetune(cfg, args.data, args.out, args.resume)
     elif stage == "measure":
-        logger.info(metrics.metrics_table(sffsda.measure(cfg, gan, guidance)))
+        if args.head and not args.detector:
+            raise UserError("--head is scored against a detector's boxes: give --detector.")
+        if guidance or not args.detector:
+            logger.info(metrics.metrics_table(sffsda.measure(cfg, gan, guidance)))
+        if args.detector:
+            head = sffsda.load_head(args.head, gan, args.generator)[0] if args.head else None
+            for name, value in sffsda.twin_agreement(cfg, gan, head).items():
+                logger.info(f"{name}: {value:.2f} on {cfg.SFFSDA.METRICS.SAMPLES} images")
     elif args.latents:
         # Given latents are drawn as they are, unless the user asks otherwise.
         asked = "SFFSDA.TRUNCATION" in (*args.flags, *args.overrides)

@@ -11,6 +11,7 @@ from sffsda import Gan, Guidance, adapt_generator, load_config, load_gan, measur
 from sffsda.adaptation.colours import layout_loss, match_colours
 from sffsda.adaptation.direction import Clip, DirectionLoss
 from sffsda.adaptation.distance import consistency_layers, distance_consistency
+from sffsda.adaptation.texture import TextureLoss
 from sffsda.adaptation.trainer import AdaptationTrainer, freeze_coarse_layers
 from sffsda.config import config_file
 from sffsda.metrics import cluster_diversity, frechet_distance
@@ -98,6 +99,27 @@ def test_the_layout_loss_ignores_tint_and_contrast_but_not_a_move():
     assert layout_loss(images, images.roll(8, 3)) > 1
 
 
+def test_the_texture_loss_tells_looks_apart_and_the_metrics_name_their_network(
+    scenes, adapted_file
+):
+    gan, cfg = load_gan(adapted_file), factory_config(None, "SFFSDA.METRICS.SAMPLES", 16)
+    foggy, clear = (
+        RealImages(load_dataset(data), gan, cfg.SFFSDA.ADAPT, 9)
+        for data in (scenes.shots, scenes.test)
+    )
+    rng = np.random.default_rng(0)
+    try:
+        loss = TextureLoss(cfg.SFFSDA.ADAPT.TEXTURE_NETWORK, targets := foggy.batch(16, rng))
+        metrics = measure(cfg, gan, Guidance.load(scenes.shots))
+    except UserError as error:
+        unavailable(str(error))
+    assert loss(targets) == 0 < 3 * loss(foggy.batch(16, rng)) < loss(clear.batch(16, rng))
+    assert list(metrics) == ["Fréchet distance", "diversity"]
+    for entry in metrics.values():
+        assert (entry["network"], entry["samples"]) == ("resnet18.a1_in1k", 16)
+        assert 0 < entry["original"] != entry["adapted"] > 0
+
+
 def test_adapting_again_keeps_the_first_twins(adapted_file, scenes, tmp_path):
     cfg = factory_config(None, "SFFSDA.ADAPT.STEPS", 2)
     again = load_gan(
@@ -161,7 +183,7 @@ def test_a_clip_name_is_never_a_path_or_a_repository(tmp_path):
 
 
 def test_real_clip_guides_a_generator_by_text_alone(tmp_path):
-    cfg = factory_config(None, "SFFSDA.ADAPT.STEPS", 6, "SFFSDA.ADAPT.LR", 0.02)
+    cfg = factory_config(None, "SFFSDA.ADAPT.STEPS", 6, "SFFSDA.ADAPT.LR", 0.005)
     try:
         clip = Clip(cfg.SFFSDA.ADAPT.CLIP_MODELS[0])
     except UserError as error:

@@ -9,7 +9,7 @@ from PIL import Image
 
 from fsda_core.data import load_dataset
 from fsda_core.errors import UserError
-from sffsda import LabelSet, fit_head, label, load_gan, load_head, synthesize
+from sffsda import LabelSet, fit_head, label, load_gan, load_head, synthesize, twin_agreement
 from sffsda.label_head import LabelHead
 from sffsda.label_head.head import Prediction
 from sffsda.label_head.loss import Targets, build_targets, gaussian_radius, head_losses
@@ -140,6 +140,10 @@ def test_a_fitted_head_writes_a_set_with_its_twins(adapted_file, twin_labels, tm
     assert 0 < held_out["IoU"] < 1 and held_out["boxes"] >= 10
     with pytest.raises(UserError, match="another generator than demo-generator"):
         load_head(path, gan.twin, "demo-generator")
+
+    judging = factory_config("demo-ssd", "SFFSDA.METRICS.SAMPLES", 24)
+    assert twin_agreement(judging, gan, load_head(path, gan, "g")[0])["label head AP50"] > 50
+    assert twin_agreement(judging, gan.twin) == {"box IoU": pytest.approx(1)}
 
     images = load_dataset(synthesize(cfg, gan, *load_head(path, gan, "g"), tmp_path / "set"))
     twins = load_dataset(tmp_path / "set" / "twins.json")

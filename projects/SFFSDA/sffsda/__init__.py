@@ -1,6 +1,7 @@
 """SF-FSDA (Sun et al.): source-free few-shot domain adaptation with a labelled-data factory."""
 
 from .adaptation import Guidance, adapt_generator
+from .agreement import twin_agreement
 from .config import add_sffsda_config
 from .factory import load_config, run_factory
 from .finetuning import SFFSDATrainer, finetune
@@ -29,4 +30,5 @@ __all__ = [
     "run_factory",
     "sample",
     "synthesize",
+    "twin_agreement",
 ]

@@ -111,6 +111,8 @@ def _pretraining_config() -> CfgNode:
 
 def _adaptation_config() -> CfgNode:
     stage = _adversarial_config()
+    # LR and R1_GAMMA hold from 256 pixels on. At 128 the rate is doubled and gamma quartered; at 64
+    # again.
     stage.CROP_SCALE = (0.4, 1.0)
     # lambda_1 and lambda_2 in Eq. 5.
     stage.DISTANCE_WEIGHT = 1.0
@@ -129,6 +131,9 @@ def _adaptation_config() -> CfgNode:
     # Not in the paper; see adaptation/colours.py. The first applies with target images.
     stage.MATCH_COLOURS = True
     stage.LAYOUT_WEIGHT = 2.0
+    # Nor is this; see adaptation/texture.py. The timm network is not the one that the metrics use.
+    stage.TEXTURE_WEIGHT = 4.0
+    stage.TEXTURE_NETWORK = "efficientnet_lite0.ra_in1k"
     return stage
 
 
@@ -185,6 +190,7 @@ _RANGES: dict[str, tuple[float, ...]] = {
     "ADAPT.DISTANCE_WEIGHT": (0,),
     "ADAPT.DIRECTION_WEIGHT": (0,),
     "ADAPT.LAYOUT_WEIGHT": (0,),
+    "ADAPT.TEXTURE_WEIGHT": (0,),
     "ADAPT.ANCHOR_PERIOD": (1,),
     "ADAPT.ANCHOR_SIGMA": (0,),
     "LABELS.COUNT": (1, 1000),

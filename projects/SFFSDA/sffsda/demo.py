@@ -16,6 +16,7 @@ def run_demo(out: Path) -> dict[str, Scores]:
     folder = out / "demo-scenes"
     logger.info(f"Drawing foggy street scenes in {folder}.")
     shots, test = (write_demo_set(folder, name) for name in ("shots", "test"))
-    # The shots' labels are not used. Image metrics would need a download.
-    cfg = load_config("demo-ssd", ["SFFSDA.METRICS.ENABLED", False])
+    # The shots' labels are not used. The texture loss and the metrics would need downloads.
+    offline = ["SFFSDA.ADAPT.TEXTURE_WEIGHT", 0, "SFFSDA.METRICS.ENABLED", False]
+    cfg = load_config("demo-ssd", offline)
     return run_factory(cfg, "demo-generator", Guidance.load(shots), out, labels=TWIN, test=test)

@@ -10,13 +10,12 @@ from detectron2.config import CfgNode
 from tabulate import tabulate
 from torch import Tensor
 from torch.nn import functional as F
-from torchvision.transforms.v2.functional import normalize
 
 from fsda_core.errors import UserError
-from fsda_core.modeling.imagenet import create_timm_model
 
 from .adaptation import Guidance
 from .adaptation.direction import Clip
+from .imagenet_features import ImageNetFeatures
 from .stylegan2 import Gan
 from .stylegan2.real_images import RealImages
 
@@ -51,7 +50,7 @@ def cluster_diversity(samples: Tensor, targets: Tensor) -> float:
 def measure(cfg: CfgNode, gan: Gan, guidance: Guidance) -> dict[str, Any]:
     """`{"<metric>": {"network": …, "samples": …, "original": …, "adapted": …}}`"""
     if not guidance:
-        raise UserError("Measuring needs --target images, the two phrases, or both.")
+        raise UserError("Measuring needs --target images, the two phrases or --detector.")
     settings, device = cfg.SFFSDA.METRICS, cfg.MODEL.DEVICE
     z = gan.to(device).latents(settings.SAMPLES, cfg.SEED, _STREAM)
     versions = {"original": gan.twin, **({"adapted": gan} if gan.original else {})}
@@ -66,17 +65,10 @@ def measure(cfg: CfgNode, gan: Gan, guidance: Guidance) -> dict[str, Any]:
         results.setdefault(metric, {"network": network, "samples": len(z)})[version] = value
 
     if guidance.images:
-        network = create_timm_model(settings.NETWORK, pretrained=True, num_classes=0)
-        network, expects = network.to(device).eval(), network.pretrained_cfg
-        side = expects["input_size"][-1]
-        side = side if expects.get("fixed_input_size") else min(side, 2 * gan.size[0])
+        network = ImageNetFeatures(settings.NETWORK, num_classes=0).to(device)
 
         def features(batches: Iterable[Tensor]) -> Tensor:
-            scaled = (
-                F.interpolate(x.to(device), side, mode="bilinear", antialias=True) for x in batches
-            )
-            inputs = (normalize((x + 1) / 2, expects["mean"], expects["std"]) for x in scaled)
-            return torch.cat([network(x).cpu() for x in inputs])
+            return torch.cat([network(batch.to(device)).cpu() for batch in batches])
 
         # Cut as adaptation cuts them, and as many as the samples: the count biases the distance.
         reals = RealImages(guidance.images, gan, cfg.SFFSDA.ADAPT, cfg.DATALOADER.CACHE_MB)

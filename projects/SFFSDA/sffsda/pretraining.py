@@ -38,7 +38,7 @@ def pretrain(cfg: CfgNode, images: str | Path, out: Path, resume: bool = False) 
     discriminator = Discriminator(channels).to(cfg.MODEL.DEVICE)
     reals = RealImages(dataset, gan.to(cfg.MODEL.DEVICE), settings, cfg.DATALOADER.CACHE_MB)
     logger.info(f"A {settings.SIZE}-pixel generator on {len(dataset.records)} images.")
-    kind = GanTrainer
+    kind: type[GanTrainer] = GanTrainer
     if settings.AUTOENCODER.ENABLED:
         kind, share = AutoencodingTrainer, settings.AUTOENCODER.ADVERSARIAL_SHARE
         logger.info(f"The last {share:.0%} of the steps take three times as long as the others.")

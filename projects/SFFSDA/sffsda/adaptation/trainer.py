@@ -16,10 +16,11 @@ from ..stylegan2.trainer import Draw, GanTrainer
 from .colours import layout_loss, match_colours
 from .direction import DirectionLoss
 from .distance import consistency_layers, distance_consistency
+from .texture import TextureLoss
 
 # With the loss averaged as it is, the few-shot GAN recipe's weight, which we take for lambda_1 = 1.
 _DISTANCE_SCALE = 1000
-_COLOUR_SAMPLES = 32
+_STATISTICS_SAMPLES = 64
 
 
 class TwoJudges(nn.Module):
@@ -55,14 +56,20 @@ class AdaptationTrainer(GanTrainer):
         directions: Sequence[DirectionLoss],
     ) -> None:
         torch.manual_seed(seed)
+        settings = _for_resolution(settings, start.generator.resolution)
         self.start, self.directions = start, directions
         generator = copy.deepcopy(start.generator)
         self.recolouring = torch.eye(3, device=generator.device)
-        if reals is not None and settings.MATCH_COLOURS:
-            batches = start.synthesize(start.latents(_COLOUR_SAMPLES, seed), truncation=1.0)
-            targets = start.cut(reals.batch(_COLOUR_SAMPLES, np.random.default_rng(seed)))
-            generated = torch.cat([batch.images for batch in batches])
-            self.recolouring = match_colours(generator, generated, targets.to(generator.device))
+        self.texture_loss = None
+        if reals is not None:
+            crops = reals.batch(_STATISTICS_SAMPLES, np.random.default_rng(seed))
+            targets = start.cut(crops).to(generator.device)
+            if settings.TEXTURE_WEIGHT:
+                self.texture_loss = TextureLoss(settings.TEXTURE_NETWORK, targets)
+            if settings.MATCH_COLOURS:
+                batches = start.synthesize(start.latents(len(targets), seed), truncation=1.0)
+                generated = torch.cat([batch.images for batch in batches])
+                self.recolouring = match_colours(generator, generated, targets)
         self.frozen = freeze_coarse_layers(generator, settings.FROZEN_LAYERS)
         judges = TwoJudges(copy.deepcopy(start.discriminator) or Discriminator(generator.channels))
         # A random discriminator must not be frozen: its features say nothing yet.
@@ -119,10 +126,20 @@ class AdaptationTrainer(GanTrainer):
         if settings.LAYOUT_WEIGHT:
             recoloured = torch.einsum("oc,nchw->nohw", self.recolouring, images[0])
             terms["loss_layout"] = settings.LAYOUT_WEIGHT * layout_loss(recoloured, images[1])
+        if self.texture_loss:
+            terms["loss_texture"] = settings.TEXTURE_WEIGHT * self.texture_loss(images[1])
         if self.directions:
             losses = torch.stack([direction(*images) for direction in self.directions])
             terms["loss_direction"] = settings.DIRECTION_WEIGHT * losses.sum()
         return terms
+
+
+def _for_resolution(settings: CfgNode, resolution: int) -> CfgNode:
+    """The settings are for 256 pixels and more. R1 sums over pixels; small networks are slow."""
+    settings, share = settings.clone(), min(1.0, resolution / 256)
+    settings.R1_GAMMA *= share**2
+    settings.LR /= max(share, 1 / 4)
+    return settings
 
 
 def frozen_layers(generator: Generator, setting: int) -> int:

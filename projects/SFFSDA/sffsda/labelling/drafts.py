@@ -50,7 +50,8 @@ def draft_labels(
 
     # Turn by turn from each class, rarest first. Images of other classes alone take a turn too,
     # so that the label head learns what is not one of its objects.
-    by_class, unsure = defaultdict(list), []
+    by_class: dict[str | None, list[int]] = defaultdict(list)
+    unsure: list[int] = []
     for index in sorted(range(len(z)), key=lambda i: -_sureness(found[i])):
         sure = (found[index].scores >= settings.SCORE_THRESH).any()
         rarest = min((box.name for box in boxes[index]), key=shown.__getitem__, default=None)

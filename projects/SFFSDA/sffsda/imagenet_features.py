@@ -1,0 +1,23 @@
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torchvision.transforms.v2.functional import normalize
+
+from fsda_core.modeling.imagenet import create_timm_model
+
+
+class ImageNetFeatures(nn.Module):
+    """A frozen timm network on images from -1 to 1. Small ones are only doubled in size."""
+
+    def __init__(self, name: str, **options: Any) -> None:
+        super().__init__()
+        self.network = create_timm_model(name, pretrained=True, **options)
+        self.eval().requires_grad_(False)
+
+    def forward(self, images: Tensor) -> Any:
+        expects = self.network.pretrained_cfg
+        side = expects["input_size"][-1]
+        side = side if expects.get("fixed_input_size") else min(side, 2 * images.shape[3])
+        images = F.interpolate(images, side, mode="bilinear", antialias=side < images.shape[3])
+        return self.network(normalize((images + 1) / 2, expects["mean"], expects["std"]))
