@@ -13,7 +13,7 @@ def require_format(content: Any, version: int, path: Path, kind: str, key: str) 
         raise UserError(f"{path} is not {kind}. Check the arguments.")
     if content["format_version"] != version:
         raise UserError(
-            f"{path} has format version {content['format_version']}, and this fsda reads "
+            f"{path} has format version {content['format_version']!r}, and this fsda reads "
             f"version {version}. Upgrade fsda."
         )
 

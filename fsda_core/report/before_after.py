@@ -17,7 +17,7 @@ _GAP = 4
 
 
 def save_before_after(
-    models: Mapping[str, Path], dataset: Dataset, run_cfg: CfgNode, path: Path
+    models: Mapping[str, Path], dataset: Dataset, cfg: CfgNode, path: Path
 ) -> None:
     """
     Draw a row of detections for each captioned checkpoint. The images are spread evenly over the
@@ -29,12 +29,10 @@ def save_before_after(
     ]
     rows = {}
     for caption, model in models.items():
-        checkpoint = read_checkpoint(model)
-        classes = checkpoint.classes(run_cfg)
-        cfg = checkpoint.config(["MODEL.DEVICE", run_cfg.MODEL.DEVICE, "MODEL.CLASSES", classes])
-        detections = detect(cfg, checkpoint.build(cfg).for_prediction(DEFAULT_THRESHOLD), records)
+        detector = read_checkpoint(model).build(cfg).for_prediction(DEFAULT_THRESHOLD)
+        detections = detect(cfg, detector, records)
         rows[caption] = [
-            draw_detections(record["file_name"], found, cfg.MODEL.CLASSES, _TILE_SIDE)
+            draw_detections(record["file_name"], found, detector.classes, _TILE_SIDE)
             for record, found in zip(records, detections, strict=True)
         ]
 

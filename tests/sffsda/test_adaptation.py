@@ -164,8 +164,11 @@ def test_a_resumed_pretraining_equals_an_unbroken_one(
     with pytest.raises(UserError, match="differs in images"):
         pretrain(cfg, scenes.shots, tmp_path / "broken", resume=True)
     resumed = load_gan(pretrain(cfg, scenes.source, tmp_path / "broken", resume=True))
-    assert resumed.fingerprint() == whole.fingerprint()
+    assert resumed.identity() == whole.identity()
     assert len(list((tmp_path / "broken" / "samples").iterdir())) == 4
+    cfg.SFFSDA.PRETRAIN.STEPS = 5
+    with pytest.raises(UserError, match="has done 8 steps"):
+        pretrain(cfg, scenes.source, tmp_path / "broken", resume=True)
 
 
 @pytest.mark.parametrize(

@@ -45,6 +45,8 @@ def test_public_files_give_the_reference_outputs(name, tmp_path):
         close(gan.discriminator(expected["image"]), expected["d_logits"])
     else:
         assert gan.discriminator is None
+        generator.w_avg += 1e-6  # as another CPU estimates it
+        assert gan.fingerprint() == imported.fingerprint()
         mean = generator.latents(torch.randn(20000, generator.z_size))[:, 0].mean(0)
         torch.testing.assert_close(generator.w_avg, mean, atol=0.05, rtol=0)
 

@@ -1,3 +1,4 @@
+import itertools
 import json
 import math
 import shutil
@@ -5,8 +6,10 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from detectron2.structures import Boxes, Instances
 from PIL import Image
 
+from fsda_core.checkpoint import load_detector
 from fsda_core.data import load_dataset
 from fsda_core.errors import UserError
 from sffsda import LabelSet, fit_head, label, load_gan, load_head, synthesize, twin_agreement
@@ -14,6 +17,8 @@ from sffsda.label_head import LabelHead
 from sffsda.label_head.head import Prediction
 from sffsda.label_head.loss import Targets, build_targets, gaussian_radius, head_losses
 from sffsda.labelling import export_labels, import_labels, open_labels
+from sffsda.labelling.drafts import draft_labels
+from sffsda.source_detector import SourceDetector
 from tests.helpers import factory_config
 
 
@@ -23,6 +28,30 @@ def test_twin_labels_cover_the_classes_and_never_replace_a_file(adapted_file, tw
     assert labels.usable().classes == ["car", "person", "sign"]
     with pytest.raises(UserError, match="exists"):
         label(factory_config("demo-ssd"), load_gan(adapted_file), "g", twin_labels, twin=True)
+
+
+def test_an_image_with_a_mistaken_class_is_not_a_twin_label(monkeypatch):
+    calls = itertools.count()
+
+    def detect(self, image, margin):
+        category = torch.tensor([int(next(calls) % 25 == 0)])  # a "person" in 4% of the twins
+        box = Boxes(torch.tensor([[9.0, 9, 40, 40]]))
+        return Instances((64, 64), pred_boxes=box, scores=torch.ones(1), pred_classes=category)
+
+    monkeypatch.setattr(SourceDetector, "_detect", detect)
+    detector = load_detector("demo-ssd")
+    labels = draft_labels(
+        factory_config("demo-ssd"), load_gan("demo-generator"), detector, 10, "twin"
+    )
+    assert [[box.name for box in sample.boxes] for sample in labels.samples] == [["car"]] * 10
+
+
+def test_a_larger_count_adds_drafts_and_keeps_the_labels(adapted_file, twin_labels, tmp_path):
+    path = shutil.copyfile(twin_labels, tmp_path / "labels.json")
+    cfg = factory_config(None, "SFFSDA.LABELS.COUNT", 12)
+    samples = open_labels(cfg, load_gan(adapted_file), "g", path).samples
+    assert samples[:10] == LabelSet.read(twin_labels).samples
+    assert len({tuple(sample.z) for sample in samples}) == len(samples) >= 36
 
 
 def test_labels_of_another_generator_are_refused_by_name_and_serve_as_drafts(twin_labels, tmp_path):

@@ -1,12 +1,15 @@
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 from fsda_tools import cli
 
 from fsda_core.checkpoint import load_detector
-from sffsda import LabelSet
+from fsda_core.data import load_dataset
+from sffsda import LabelSet, load_gan
 from sffsda.labelling.server import LabellingServer
+from sffsda.stylegan2 import save_gan
 from tests.helpers import QUICK_FACTORY, same_weights
 
 GENERATOR = ("--generator", "demo-generator")
@@ -113,6 +116,8 @@ def test_a_persons_labels_are_waited_for_and_outlive_the_generator(scenes, tmp_p
     ("arguments", "message"),
     [
         ("--target {empty} --labels twin --detector demo-ssd", "holds no images"),
+        ("--labels twin --detector demo-ssd MODEL.CLASSES ['a','b','c']", "the detector's own"),
+        ("--labels twin --detector demo-ssd SFFSDA.TRUNCATION -0.5", "from 0 to 2"),
         ("--labels twin", "give --detector"),
         ("--labels twin --detector demo-ssd --compare", "--compare needs --test"),
         ("--labels twin --detector demo-ssd --target {test} --test {test}", "shares 5 images"),
@@ -139,6 +144,28 @@ def test_a_mistake_is_named_before_anything_is_written(
             *(a.format(**paths) for a in arguments.split()),
         )
     assert not (tmp_path / "out").exists()
+
+
+def test_what_decides_a_stage_makes_it_run_again(finished, scenes, tmp_path):
+    out = shutil.copytree(finished, tmp_path / "run")
+
+    def repeats(stage, *arguments, overrides=()):
+        before = stamps(out)[stage]
+        factory(*arguments, "--out", out, overrides=overrides)
+        return stamps(out)[stage] != before
+
+    assert repeats(
+        "twin-labels", *run_arguments(scenes), overrides=["MODEL.SSD.NMS_THRESH_TEST", 0.3]
+    )
+    labels = ("--labels", finished / "twin-labels/labels.json")
+    assert repeats(
+        "fit", *run_arguments(scenes), *labels, overrides=["SFFSDA.LABELS.CLASSES", "car"]
+    )
+    assert list(load_dataset(out / "synthesize/images.json").box_counts()) == ["car"]
+    save_gan(replace(load_gan("demo-generator"), discriminator=None), tmp_path / "bare.pth")
+    assert repeats("adapt", *run_arguments(scenes), "--generator", tmp_path / "bare.pth")
+    with pytest.raises(SystemExit, match="replace its own --generator"):
+        repeats("adapt", *run_arguments(scenes), "--generator", out / "adapt/generator.pth")
 
 
 def test_another_commands_folder_is_refused(source_run):

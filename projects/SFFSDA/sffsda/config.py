@@ -14,7 +14,7 @@ def add_sffsda_config(cfg: CfgNode) -> None:
     add_core_config(cfg)
 
     factory = cfg.SFFSDA = CfgNode()
-    # psi. Lower gives cleaner and less varied images. Negative: the generator's own, which is 0.7
+    # psi. Lower gives cleaner and less varied images. -1: the generator's own, which is 0.7
     # for a public one. Labels and label heads keep the value that they were made with.
     factory.TRUNCATION = -1.0
     factory.PRETRAIN = _pretraining_config()
@@ -52,8 +52,8 @@ def add_sffsda_config(cfg: CfgNode) -> None:
     # A detector trains on grids of 1x1 up to this many by this many images.
     factory.MAX_TILES = 1
     # Keep the source detector's classes that the training images do not label. WEIGHT is that of
-    # holding its features.
-    factory.GUARD = CfgNode({"ENABLED": True, "WEIGHT": 50.0})
+    # holding its features, as a multiple of the detection loss.
+    factory.GUARD = CfgNode({"ENABLED": True, "WEIGHT": 20.0})
 
     factory.METRICS = CfgNode()
     # `factory run` measures an adapted generator.
@@ -130,7 +130,7 @@ def _adaptation_config() -> CfgNode:
     stage.FREEZE_DISCRIMINATOR = False
     # Not in the paper; see adaptation/colours.py. The first applies with target images.
     stage.MATCH_COLOURS = True
-    stage.LAYOUT_WEIGHT = 2.0
+    stage.LAYOUT_WEIGHT = 6.0
     # Nor is this; see adaptation/texture.py. The timm network is not the one that the metrics use.
     stage.TEXTURE_WEIGHT = 4.0
     stage.TEXTURE_NETWORK = "efficientnet_lite0.ra_in1k"
@@ -146,6 +146,7 @@ def check_sffsda_config(cfg: CfgNode) -> None:
         require(cfg, f"SFFSDA.{key}", holds, expectation)
 
     factory = cfg.SFFSDA
+    check("TRUNCATION", factory.TRUNCATION == -1 or 0 <= factory.TRUNCATION <= 2, "from 0 to 2")
     for stage in ("PRETRAIN", "ADAPT"):
         for key, bounds in _ADVERSARIAL_RANGES.items():
             require_range(cfg, f"SFFSDA.{stage}.{key}", *bounds)
@@ -178,7 +179,6 @@ _ADVERSARIAL_RANGES: dict[str, tuple[float, ...]] = {
     "CHECKPOINT_PERIOD": (1,),
 }
 _RANGES: dict[str, tuple[float, ...]] = {
-    "TRUNCATION": (-1, 2),
     "PRETRAIN.SIZE": (16, 1024),
     "PRETRAIN.CHANNELS_AT_FULL_SIZE": (1, 1024),
     "PRETRAIN.MAX_CHANNELS": (1, 1024),

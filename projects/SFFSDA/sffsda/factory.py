@@ -7,7 +7,7 @@ from typing import Any
 from detectron2.config import CfgNode
 
 from fsda_core.checkpoint import read_checkpoint
-from fsda_core.config import merge_overrides, merge_values, read_file
+from fsda_core.config import merge_overrides, merge_values, read_file, require
 from fsda_core.data import Dataset
 from fsda_core.data.classes import missing_classes
 from fsda_core.engine import run_folder
@@ -26,6 +26,7 @@ from .labelling import LabelSet
 from .pipeline import TWIN, Pipeline
 from .stages import STAMP
 from .stylegan2 import load_gan
+from .stylegan2.run import GENERATOR_FILE
 
 SOURCE_ONLY, FACTORY = "source-only", "factory"
 _MODEL, _RESULTS, _PICTURE = run_folder.FINAL_MODEL, "results.json", "before_after.jpg"
@@ -48,7 +49,11 @@ def load_config(
     for pairs in (overrides, flags):
         merge_overrides(given, pairs)
     recipe = "factory" if given.MODEL.WEIGHTS else "factory-new-detector"
-    return SFFSDATrainer.load_config(config.config_file(recipe), own, overrides, flags)
+    cfg = SFFSDATrainer.load_config(config.config_file(recipe), own, overrides, flags)
+    if given.MODEL.WEIGHTS and given.MODEL.CLASSES:
+        names = read_checkpoint(cfg.MODEL.WEIGHTS).classes(cfg)
+        require(cfg, "MODEL.CLASSES", names == cfg.MODEL.CLASSES, f"the detector's own, {names}")
+    return cfg
 
 
 def run_factory(
@@ -69,17 +74,18 @@ def run_factory(
         Each method's scores on `test`, as in `results.json`. Empty without `test`.
     """
     out = Path(out).expanduser()
+    require(cfg, "DATASETS.TEST", len(cfg.DATASETS.TEST) < 2, "one set")
     test = test if test is not None else next(iter(cfg.DATASETS.TEST), None)
     test_set = None if test is None else load_test_set(str(test))
     gan = load_gan(generator)
-    _check_inputs(cfg, guidance, labels, test_set, compare, out)
+    _check_inputs(cfg, generator, guidance, labels, test_set, compare, out)
     factory = Pipeline(cfg, out)
     if guidance:
         generator = factory.adapt(gan, guidance)
         gan = load_gan(generator)
         factory.measure(gan, guidance)
     gan.to(cfg.MODEL.DEVICE)
-    label_set = factory.label(gan, generator, labels)
+    label_set = factory.label(gan, generator, labels).only(cfg.SFFSDA.LABELS.CLASSES)
     synthesized = factory.synthesize(gan, generator, factory.fit(gan, label_set))
     models = {FACTORY: factory.finetune("finetune", synthesized, twins_of(synthesized))}
     with atomic_write(out / _MODEL) as file:
@@ -106,6 +112,7 @@ def run_factory(
 
 def _check_inputs(
     cfg: CfgNode,
+    generator: str | Path,
     guidance: Guidance,
     labels: str | Path | None,
     test: Dataset | None,
@@ -120,22 +127,24 @@ def _check_inputs(
         raise UserError("--compare needs --test: there is nothing else to compare the methods on.")
     if test and guidance.images:
         require_disjoint(test, guidance.images)
+    replaced = [
+        out / _MODEL,
+        out / "finetune" / _MODEL,
+        *[out / "adapt" / GENERATOR_FILE] * bool(guidance),
+    ]
+    for flag, given in (("--detector", cfg.MODEL.WEIGHTS), ("--generator", generator)):
+        if Path(given).expanduser().resolve() in map(Path.resolve, replaced):
+            raise UserError(f"This run would replace its own {flag}. Choose another --out.")
+    labelled = list(cfg.SFFSDA.LABELS.CLASSES)
     if labels not in (None, TWIN):
-        LabelSet.read(Path(str(labels)).expanduser())
+        labelled += LabelSet.read(Path(str(labels)).expanduser()).usable().classes
     if not cfg.MODEL.WEIGHTS:
         if labels == TWIN:
             raise UserError("--labels twin takes the source detector's boxes: give --detector.")
         return
     checkpoint = read_checkpoint(cfg.MODEL.WEIGHTS)
     classes = checkpoint.build(cfg).classes
-    if checkpoint.path.resolve() in (
-        (out / _MODEL).resolve(),
-        (out / "finetune" / _MODEL).resolve(),
-    ):
-        raise UserError(
-            f"This run would replace its own --detector. Choose another --out than {out}."
-        )
     if labels == TWIN and (unknown := missing_classes(cfg.SFFSDA.LABELS.CLASSES, classes)):
         raise UserError(f"{checkpoint.path} has no {some_of(unknown)}, only {some_of(classes)}.")
     if test:
-        test.require_class_among([*classes, *cfg.SFFSDA.LABELS.CLASSES], str(checkpoint.path))
+        test.require_class_among([*classes, *labelled], str(checkpoint.path))

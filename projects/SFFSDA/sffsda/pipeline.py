@@ -1,6 +1,7 @@
 """The factory's stages, each with the inputs that decide its result."""
 
 import json
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,6 @@ from .generated_set import twins_of
 from .label_head import fit_head, load_head
 from .label_head.storage import HEAD_FILE
 from .labelling import LabelSet, export_labels, label
-from .labelling.stage import fits_as_drafts
 from .metrics import measure, metrics_table
 from .stages import Stages, file_digest
 from .stylegan2 import Gan
@@ -32,6 +32,8 @@ from .synthesis import synthesize
 
 TWIN = "twin"
 _MODEL, _LABELS, _IMAGES = run_folder.FINAL_MODEL, "labels.json", "images.json"
+# What decides a detector's boxes, besides its file.
+_DETECTION_KEYS = ("MODEL.", "TEST.", "INPUT.FORMAT", "INPUT.MIN_SIZE_TEST", "INPUT.MAX_SIZE_TEST")
 
 
 class Pipeline:
@@ -43,8 +45,7 @@ class Pipeline:
         self.detector = file_digest(read_checkpoint(weights).path) if weights else None
 
     def adapt(self, gan: Gan, guidance: Guidance) -> Path:
-        inputs = {"generator": gan.fingerprint(), **guidance.identity()}
-        inputs |= self._settings("SFFSDA.ADAPT.")
+        inputs = gan.identity() | guidance.identity() | self._settings("SFFSDA.ADAPT.")
         return self.stages.run(
             "adapt",
             inputs,
@@ -56,7 +57,7 @@ class Pipeline:
         if not self.cfg.SFFSDA.METRICS.ENABLED:
             return
         inputs = {"generator": gan.fingerprint(), **guidance.identity()}
-        inputs |= self._settings("SFFSDA.METRICS.", "SFFSDA.TRUNCATION")
+        inputs |= self._settings("SFFSDA.METRICS.", "SFFSDA.TRUNCATION", "SFFSDA.ADAPT.CROP_SCALE")
 
         def work(folder: Path) -> None:
             write_json(folder / "metrics.json", measure(self.cfg, gan, guidance), indent=2)
@@ -71,20 +72,22 @@ class Pipeline:
         if labels not in (None, TWIN):
             return LabelSet.read_for(Path(str(labels)).expanduser(), gan, gan_name)
         # A person's labels hold for as long as the generator does.
-        inputs: dict[str, Any] = {"generator": gan.fingerprint()}
+        scenes = {"twins": gan.twin.fingerprint()}
+        inputs: dict[str, Any] = {"generator": gan.fingerprint(), **scenes}
         if labels == TWIN:
             inputs["detector"] = self.detector
-            inputs |= self._settings("SFFSDA.LABELS.", "SFFSDA.TRUNCATION", "MODEL.CLASSES")
+            inputs |= self._settings("SFFSDA.LABELS.", "SFFSDA.TRUNCATION", *_DETECTION_KEYS)
 
         def work(folder: Path) -> None:
             path, drafts = folder / _LABELS, None
             if labels is None and not path.exists():
-                earlier = self.stages.earlier("label", _LABELS)
-                drafts = next((f for f in earlier if fits_as_drafts(LabelSet.read(f), gan)), None)
+                drafts = self.stages.latest_superseded("label", scenes, _LABELS)
             if labels is None or not path.exists():
                 label(self.cfg, gan, gan_name, path, twin=labels == TWIN, drafts=drafts)
 
         path = self.stages.run("twin-labels" if labels else "label", inputs, _LABELS, work)
+        again = shlex.join(["fsda", "factory", "label", str(gan_name), "--out", str(path)])
+        logger.info(f"To add or correct labels, run this and then the factory again:\n  {again}")
         return LabelSet.read_for(path, gan, gan_name)
 
     def fit(self, gan: Gan, labels: LabelSet) -> Path:
@@ -126,7 +129,7 @@ class Pipeline:
             inputs = {"detector": self.detector, "images": load_dataset(synthesized).digest()}
             pseudo = self.stages.run(
                 f"baselines/{baselines.PSEUDO_LABELS}-data",
-                inputs | self._settings("SFFSDA.LABELS.SCORE_THRESH", "MODEL.CLASSES"),
+                inputs | self._settings("SFFSDA.LABELS.SCORE_THRESH", *_DETECTION_KEYS),
                 _IMAGES,
                 lambda folder: baselines.write_pseudo_labels(
                     self.cfg, synthesized, folder / _IMAGES
@@ -144,7 +147,7 @@ class Pipeline:
         cfg = self.cfg.clone()
         cfg.TEST.DETECTIONS_PER_IMAGE = max(cfg.TEST.DETECTIONS_PER_IMAGE, test.most_boxes())
         inputs = {"model": file_digest(checkpoint.path), "test set": test.digest()}
-        inputs |= self._settings("MODEL.", "INPUT.", "TEST.")
+        inputs |= self._settings(*_DETECTION_KEYS)
 
         def work(folder: Path) -> None:
             (scores,) = evaluate(cfg, checkpoint.build(cfg), [test], folder).values()

@@ -32,14 +32,16 @@ class Stages:
         That may find what an interrupted call with the same inputs left.
         """
         folder, inputs = self.root / name, json.loads(json.dumps(inputs))
-        if (stamp := _read_stamp(folder)) and stamp["inputs"] != inputs:
-            changed = [key for key in inputs if stamp["inputs"].get(key) != inputs[key]]
+        stamp = _read_stamp(folder)
+        # A key that the stamp lacks is a later release's, and no reason to repeat the work.
+        changed = [k for k, v in inputs.items() if stamp and stamp["inputs"].get(k, v) != v]
+        if stamp and changed:
             shelf = self._shelf(name, stamp["inputs"])
             shelf.parent.mkdir(exist_ok=True)
+            while shelf.exists():
+                shelf = shelf.with_name(f"{shelf.name}+")
             folder.rename(shelf)
-            logger.info(
-                f"{name}: {some_of(changed) or 'the inputs'} changed. The old result is in {shelf}."
-            )
+            logger.info(f"{name}: {some_of(changed)} changed. The old result is in {shelf}.")
         if not folder.exists() and self._shelf(name, inputs).exists():
             folder.parent.mkdir(exist_ok=True)
             self._shelf(name, inputs).rename(folder)
@@ -58,10 +60,14 @@ class Stages:
         write_json(folder / STAMP, stamp | {"done": True}, indent=2)
         return folder / output
 
-    def earlier(self, name: str, output: str) -> list[Path]:
-        """A stage's superseded outputs, newest first."""
-        files = (self.root / SUPERSEDED).glob(f"{name}-*/{output}")
-        return sorted(files, key=lambda file: -file.stat().st_mtime)
+    def latest_superseded(self, name: str, inputs: Mapping[str, Any], output: str) -> Path | None:
+        """The newest of a stage's earlier outputs that had these among its inputs."""
+        files = [
+            file
+            for file in (self.root / SUPERSEDED).glob(f"{name}-*/{output}")
+            if (stamp := _read_stamp(file.parent)) and inputs.items() <= stamp["inputs"].items()
+        ]
+        return max(files, key=lambda file: file.stat().st_mtime, default=None)
 
     def _shelf(self, name: str, inputs: Mapping[str, Any]) -> Path:
         digest = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()

@@ -62,7 +62,7 @@ def adapt_generator(
     if not guidance:
         raise UserError("Adaptation needs --target images, the two phrases, or both.")
     require_range(cfg, "SFFSDA.ADAPT.FROZEN_LAYERS", -1, len(gan.generator.layers) - 1)
-    inputs = {"generator": gan.fingerprint(), **guidance.identity(), **settings}
+    inputs = {**gan.identity(), **guidance.identity(), **settings}
     run = GanRun(out, cfg.SEED, inputs, resume)
 
     reals, directions = None, []

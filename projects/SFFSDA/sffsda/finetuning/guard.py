@@ -46,4 +46,7 @@ class ForgettingGuard(nn.Module):
             (now.float() - then).square().mean() / then.float().square().mean().clamp(min=1e-6)
             for now, then in zip(self.detector.head_inputs(replayed), before, strict=True)
         ]
-        return self.detector(taught) | {"loss_guard": self.weight * torch.stack(drifts).mean()}
+        losses = self.detector(taught)
+        # SSD's losses are some thirty times YOLO's, so a fixed weight would suit only one of them.
+        scale = self.weight * torch.stack(list(losses.values())).sum().detach()
+        return losses | {"loss_guard": scale * torch.stack(drifts).mean()}

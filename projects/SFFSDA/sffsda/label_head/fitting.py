@@ -29,7 +29,7 @@ def fit_head(cfg: CfgNode, gan: Gan, labels: LabelSet, out: Path, overwrite: boo
     """Train the head on the usable labels, and return its file, `out/head.pth`."""
     if not overwrite:
         require_unused(out, (HEAD_FILE, _SCORES, _PICTURE), "Choose another folder.")
-    labels = labels.usable()
+    labels = labels.only(cfg.SFFSDA.LABELS.CLASSES).usable()
     if not labels.classes:
         raise UserError("No accepted image has a box. Label some with `fsda factory label`.")
     logger.info(

@@ -27,7 +27,7 @@ def draft_labels(
 ) -> LabelSet:
     """
     Up to `count` samples, of which the first few already cover the classes. Images in which the
-    detector is sure of nothing come last, and only as drafts.
+    detector is sure of nothing, or seems mistaken, come last, and only as drafts.
     """
     settings, truncation = cfg.SFFSDA.LABELS, gan.truncation_under(cfg)
     classes = merge_classes(settings.CLASSES or (detector.classes if detector else []))
@@ -43,17 +43,18 @@ def draft_labels(
     names = [None if i is None else classes[i] for i in find_classes(detector.classes, classes)]
     boxes = [_boxes(x[x.scores >= settings.SCORE_THRESH], names) for x in found]
     shown = Counter(name for image in boxes for name in {box.name for box in image})
-    if not settings.CLASSES:
-        boxes = [
-            [b for b in image if shown[b.name] >= _MIN_CLASS_SHARE * len(z)] for image in boxes
-        ]
+    mistaken = (
+        set() if settings.CLASSES else {n for n in shown if shown[n] < _MIN_CLASS_SHARE * len(z)}
+    )
 
     # Turn by turn from each class, rarest first. Images of other classes alone take a turn too,
     # so that the label head learns what is not one of its objects.
     by_class: dict[str | None, list[int]] = defaultdict(list)
     unsure: list[int] = []
     for index in sorted(range(len(z)), key=lambda i: -_sureness(found[i])):
-        sure = (found[index].scores >= settings.SCORE_THRESH).any()
+        sure = bool((found[index].scores >= settings.SCORE_THRESH).any())
+        # Without its mistaken box an image would teach that object as background.
+        sure &= mistaken.isdisjoint(box.name for box in boxes[index])
         rarest = min((box.name for box in boxes[index]), key=shown.__getitem__, default=None)
         (by_class[rarest] if sure else unsure).append(index)
     turns = sorted(by_class, key=lambda name: (name is None, len(by_class[name])))

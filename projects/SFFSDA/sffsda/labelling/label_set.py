@@ -13,7 +13,7 @@ import torch
 from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
-from fsda_core.data.classes import find_classes, merge_classes
+from fsda_core.data.classes import find_classes, merge_classes, missing_classes
 from fsda_core.errors import UserError, require_format, some_of
 from fsda_core.files import write_json
 
@@ -105,6 +105,15 @@ class LabelSet:
         samples = [sample for sample in self.samples if sample.status in (ACCEPTED, TWIN)]
         shown = {box.name for sample in samples for box in sample.boxes}
         return replace(self, classes=[n for n in self.classes if n in shown], samples=samples)
+
+    def only(self, classes: Sequence[str]) -> "LabelSet":
+        """Without the boxes of other classes. With no `classes`, as it is."""
+        dropped = missing_classes(self.classes, classes) if classes else []
+        if classes and (unknown := missing_classes(classes, self.usable().classes)):
+            raise UserError(f"SFFSDA.LABELS.CLASSES has {some_of(unknown)}, and no label is one.")
+        kept = ([box for box in s.boxes if box.name not in dropped] for s in self.samples)
+        samples = [replace(s, boxes=boxes) for s, boxes in zip(self.samples, kept, strict=True)]
+        return replace(self, samples=samples)
 
     def summary(self) -> str:
         samples = self.usable().samples

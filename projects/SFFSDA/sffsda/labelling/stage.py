@@ -9,6 +9,7 @@ from pathlib import Path
 from detectron2.config import CfgNode
 
 from fsda_core.checkpoint import read_checkpoint
+from fsda_core.data.classes import merge_classes
 from fsda_core.errors import UserError, some_of
 from fsda_core.log import logger
 
@@ -62,27 +63,32 @@ def label(
 def open_labels(
     cfg: CfgNode, gan: Gan, gan_name: str | Path, path: Path, drafts: Path | None = None
 ) -> LabelSet:
-    """The label file `path`, which is made from drafts if it does not exist."""
+    """The label file `path`, which is made, or filled up with drafts, to the wanted count."""
+    wanted, labels = cfg.SFFSDA.LABELS.COUNT, None
     if path.exists():
         if drafts:
             raise UserError(f"{path} exists, and --drafts starts a new file. Choose another one.")
-        return LabelSet.read_for(path, gan, gan_name)
-    if drafts:
+        labels = LabelSet.read_for(path, gan, gan_name)
+    elif drafts:
         labels = _as_drafts(drafts, gan, gan_name)
-    else:
+    old = labels.samples if labels else []
+    if labels is None or sum(sample.status != REJECTED for sample in old) < wanted:
+        if labels:
+            cfg = cfg.clone()
+            cfg.SFFSDA.TRUNCATION = labels.truncation
         detector = read_checkpoint(cfg.MODEL.WEIGHTS).build(cfg) if cfg.MODEL.WEIGHTS else None
-        labels = draft_labels(cfg, gan, detector, _SPARES * cfg.SFFSDA.LABELS.COUNT)
+        new = draft_labels(cfg, gan, detector, len(old) + _SPARES * wanted)
+        known = [sample.z for sample in old]
+        classes = merge_classes(labels.classes if labels else [], new.classes)
+        labels = replace(new, samples=old + [s for s in new.samples if s.z not in known])
+        labels = labels.edited(classes, list(map(vars, labels.samples)))
     labels.write(path)
     return labels
 
 
-def fits_as_drafts(labels: LabelSet, gan: Gan) -> bool:
-    return tuple(labels.size) == gan.size and labels.z().shape[1:] == (gan.generator.z_size,)
-
-
 def _as_drafts(path: Path, gan: Gan, gan_name: str | Path) -> LabelSet:
     old = LabelSet.read(path)
-    if not fits_as_drafts(old, gan):
+    if tuple(old.size) != gan.size or old.z().shape[1:] != (gan.generator.z_size,):
         raise UserError(f"The images or latents of {path} have another size than {gan_name}'s.")
     samples = [s if s.status == REJECTED else replace(s, status=DRAFT) for s in old.samples]
     return replace(old, generator=gan.fingerprint(), samples=samples)

@@ -91,7 +91,7 @@ class AutoencodingTrainer(GanTrainer):
         # An untrained discriminator must not pass for a judge in adaptation. Truncation is off,
         # since this mapping leaves no outliers to pull in, and the mean w is a blend of objects.
         gan = super().result()
-        judge = gan.discriminator if self.iter >= self.first_adversarial_step else None
+        judge = gan.discriminator if self.optimizers["discriminator"].state else None
         return Gan(gan.generator, judge, truncation=1.0)
 
     def step(self, rng: np.random.Generator) -> None:

@@ -72,8 +72,19 @@ class Gan:
 
     def fingerprint(self) -> str:
         """The SHA-256 of everything that decides which image a latent gives."""
-        digest = hashlib.sha256(repr((self.generator.clamp, self.margin)).encode())
-        for name, tensor in sorted(self.generator.state_dict().items()):
-            digest.update(repr((name, tuple(tensor.shape))).encode())
-            digest.update(tensor.cpu().numpy().tobytes())
-        return digest.hexdigest()
+        # Not w_avg: it follows from the rest, and an estimate's last bits depend on the CPU.
+        state = {k: v for k, v in self.generator.state_dict().items() if k != "w_avg"}
+        return _digest(state, self.generator.clamp, self.margin)
+
+    def identity(self) -> dict[str, str | None]:
+        """What an adaptation of it depends on."""
+        judge = _digest(self.discriminator.state_dict()) if self.discriminator else None
+        return {"generator": self.fingerprint(), "discriminator": judge}
+
+
+def _digest(state: dict[str, Tensor], *settings: object) -> str:
+    digest = hashlib.sha256(repr(settings).encode())
+    for name, tensor in sorted(state.items()):
+        digest.update(repr((name, tuple(tensor.shape))).encode())
+        digest.update(tensor.cpu().numpy().tobytes())
+    return digest.hexdigest()

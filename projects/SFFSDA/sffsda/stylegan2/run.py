@@ -88,6 +88,10 @@ class GanRun:
     def _restore(self, trainer: GanTrainer, steps: int) -> int:
         if self.saved is None:
             return 0
+        if self.saved["steps"] > steps:
+            raise UserError(
+                f"{self.folder} has done {self.saved['steps']} steps. Ask for more, not {steps}."
+            )
         for name, part in trainer.stateful_parts().items():
             part.load_state_dict(self.saved[name])
         logger.info(f"{self.folder} has done {self.saved['steps']} of {steps} steps.")
