@@ -17,7 +17,6 @@ from .run_data import labelled_classes
 def initialize_detector(cfg: CfgNode, datasets: Sequence[Dataset]) -> Detector:
     """Build the detector for these training sets, writing what they decide into `cfg`."""
     checkpoint = read_checkpoint(cfg.MODEL.WEIGHTS) if cfg.MODEL.WEIGHTS else None
-    start = checkpoint.build(cfg) if checkpoint else None
     source = None
     if cfg.MODEL.FROM_SOURCE_MODEL:
         source = _keep_source_model(cfg, checkpoint, datasets)
@@ -26,8 +25,8 @@ def initialize_detector(cfg: CfgNode, datasets: Sequence[Dataset]) -> Detector:
     detector_type(cfg).fit_config(cfg, datasets, source)
 
     detector = build_detector(cfg)
-    if start is not None:
-        _carry_over(start, detector)
+    if checkpoint is not None:
+        _carry_over(checkpoint.build(cfg), detector)
     elif backbone := _imagenet_backbone(cfg, detector):
         backbone.load_pretrained()
     return detector

@@ -218,6 +218,7 @@ def test_bad_data_stops_adapt_before_it_writes(data, tmp_path, flag, edit, messa
         (["--weights", "gone.pt"], "gone.pt does not exist"),
         (["--weights", __file__], "not a checkpoint that"),
         (["--weights", "a.pt", "--source-model", "b.pt"], "skips source training"),
+        (["--source-model", "demo-ssd"], "of the kind SSD, and `fsda adapt` trains YOLOv5"),
         (["--method", "best"], "Choose one of asyfod"),
         (["--steps", "-1"], "SOLVER.MAX_ITER must be at least 0"),
         (["ASYFOD.DIVISION.ESTIMATOR", "svm"], "one of 'l2', 'kmeans', 'gmm'"),

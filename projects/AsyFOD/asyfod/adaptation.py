@@ -7,6 +7,7 @@ from typing import Any
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 
+from fsda_core.checkpoint import read_checkpoint
 from fsda_core.engine import RunData, run_folder
 from fsda_core.errors import UserError
 from fsda_core.evaluation import Scores
@@ -117,7 +118,20 @@ def _source_start(
                 "--source-model skips source training, so --weights and --source-steps cannot "
                 "apply. Leave out one or the others."
             )
+        _require_yolo(source_model)
         return {"MODEL.WEIGHTS": source_model, **_UNCHANGED}
     if weights == "scratch":
         return {"MODEL.BACKBONE.NAME": "build_yolov5_backbone", "SOLVER.MAX_ITER": source_steps}
+    if weights is not None:
+        _require_yolo(weights)
     return {"MODEL.WEIGHTS": weights, "SOLVER.MAX_ITER": source_steps}
+
+
+def _require_yolo(file: str | Path) -> None:
+    if (
+        kind := read_checkpoint(file).settings.get("MODEL.META_ARCHITECTURE", "YOLOv5")
+    ) != "YOLOv5":
+        raise UserError(
+            f"{file} is a detector of the kind {kind}, and `fsda adapt` trains YOLOv5. Leave the "
+            "file out, or adapt it with `fsda factory run`."
+        )

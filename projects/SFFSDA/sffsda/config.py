@@ -128,7 +128,8 @@ def _adaptation_config() -> CfgNode:
     # The paper trains only the discriminator's last layer and the patch head. A small one's frozen
     # features cannot tell the target's colours, and lead the generator astray.
     stage.FREEZE_DISCRIMINATOR = False
-    # Not in the paper; see adaptation/colours.py. The first applies with target images.
+    # Not in the paper; see adaptation/colours.py. Without target images the first does not
+    # apply, and the second counts a third.
     stage.MATCH_COLOURS = True
     stage.LAYOUT_WEIGHT = 6.0
     # Nor is this; see adaptation/texture.py. The timm network is not the one that the metrics use.

@@ -57,6 +57,8 @@ class AdaptationTrainer(GanTrainer):
     ) -> None:
         torch.manual_seed(seed)
         settings = _for_resolution(settings, start.generator.resolution)
+        if reals is None:  # a phrase alone pulls more weakly, and would hardly change the look
+            settings.LAYOUT_WEIGHT /= 3
         self.start, self.directions = start, directions
         generator = copy.deepcopy(start.generator)
         self.recolouring = torch.eye(3, device=generator.device)

@@ -128,6 +128,8 @@ def _report(gan: Gan, labels: LabelSet, found: Sequence[Instances], folds: int, 
         f"Held-out IoU {scores['IoU']:.2f} over {folds} folds: of {scores['boxes']} boxes, "
         f"{scores['missed']} missed, and {scores['false']} false ones. See {out / _PICTURE}."
     )
+    if 2 * scores["false"] > scores["boxes"]:
+        logger.warning("Many boxes are false. Label more, or raise SFFSDA.SYNTHESIS.SCORE_THRESH.")
     if weak := [name for name in labels.classes if scores[f"IoU-{name}"] < _GOOD_IOU]:
         logger.warning(
             f"The IoU of {some_of(weak)} is below {_GOOD_IOU}. Label more images of them."
