@@ -73,7 +73,7 @@ class Detectron2Detector(Detector):
         self.model.load_state_dict(other.model.state_dict())
 
     def build_augmentation(self, cfg: CfgNode, pool: ImagePool) -> Augmentation:
-        return SSDAugmentation(cfg, pool, self.pool_side(cfg))
+        return SSDAugmentation(cfg, self.pool_side(cfg))
 
     def pool_side(self, cfg: CfgNode) -> int:
         return min(cfg.INPUT.MIN_SIZE_TEST or cfg.INPUT.MAX_SIZE_TRAIN, cfg.INPUT.MAX_SIZE_TRAIN)

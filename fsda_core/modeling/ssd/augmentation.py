@@ -5,7 +5,6 @@ import numpy as np
 from detectron2.config import CfgNode
 
 from ...data import transforms
-from ...data.pool import ImagePool
 from ...data.sample import Domain, Sample
 
 _MEAN_COLOUR = (123, 117, 104)
@@ -17,8 +16,8 @@ _CROP_TRIES = 50
 class SSDAugmentation:
     """SSD's recipe: colour, zoom-out, crop, squeeze to a square of `side`, flip."""
 
-    def __init__(self, cfg: CfgNode, pool: ImagePool, side: int) -> None:
-        self.pool, self.side = pool, side
+    def __init__(self, cfg: CfgNode, side: int) -> None:
+        self.side = side
         self.distort_colours = cfg.INPUT.SSD.DISTORT_COLOURS
         self.shuffle_channels = cfg.INPUT.SSD.SHUFFLE_CHANNELS
         self.max_zoom_out = cfg.INPUT.SSD.MAX_ZOOM_OUT

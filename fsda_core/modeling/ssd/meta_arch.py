@@ -134,7 +134,7 @@ class SSD(Detector):
                 tensor[:, ours] = other_tensor[:, theirs].to(tensor)
 
     def build_augmentation(self, cfg: CfgNode, pool: ImagePool) -> Augmentation:
-        return SSDAugmentation(cfg, pool, self.training_side)
+        return SSDAugmentation(cfg, self.training_side)
 
     def pool_side(self, cfg: CfgNode) -> int:
         return 2 * self.training_side  # for crops, and for the short side of a wide image

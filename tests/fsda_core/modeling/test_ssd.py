@@ -165,7 +165,7 @@ def test_augmented_boxes_stay_on_their_objects():
         image[y0:y1, x0:x1, channel] = 255
     sample, areas = Sample(image, boxes, np.arange(2), np.zeros(2, int)), []
     for seed in range(60):
-        out = SSDAugmentation(cfg, None, 96)(sample, Domain.SOURCE, np.random.default_rng(seed))
+        out = SSDAugmentation(cfg, 96)(sample, Domain.SOURCE, np.random.default_rng(seed))
         assert out.image.shape == (96, 96, 3)
         for box, channel in zip(out.boxes, out.classes, strict=True):
             rows, columns = np.nonzero(out.image[..., channel] > 135)
