@@ -12,14 +12,15 @@ dependencies:
   - py-opencv=*=headless*
   - pycocotools
   - safetensors
+  - scikit-learn
   - tabulate
   - tqdm
+  - ninja
   - pip
   - setuptools
   # Tests and checks
   - pytest
   - selenium
-  - scikit-learn
   - ruff
   - mypy
   - types-pyyaml

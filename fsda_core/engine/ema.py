@@ -15,14 +15,17 @@ class MovingAverage(Generic[Model]):
         self.model = copy.deepcopy(model).eval().requires_grad_(False)
         self.decay = decay
         self.ramp_steps = ramp_steps
+        # The model must change these in place, as optimisers, batch norm and load_state_dict do.
+        states = (m.state_dict(keep_vars=True).values() for m in (self.model, model))
+        pairs = list(zip(*states, strict=True))
+        self._averages = [average for average, _ in pairs if average.is_floating_point()]
+        self._currents = [current for _, current in pairs if current.is_floating_point()]
+        self._counters = [pair for pair in pairs if not pair[0].is_floating_point()]
 
     @torch.no_grad()
-    def update(self, model: Model, step: int) -> None:
+    def update(self, step: int) -> None:
         """`step` counts from 1. The decay starts near zero, so the first weights soon fade."""
         decay = self.decay * (1 - math.exp(-step / self.ramp_steps))
-        averages, currents = self.model.state_dict().values(), model.state_dict().values()
-        for average, current in zip(averages, currents, strict=True):
-            if average.is_floating_point():
-                average.lerp_(current, 1 - decay)
-            else:
-                average.copy_(current)
+        torch._foreach_lerp_(self._averages, self._currents, 1 - decay)
+        if self._counters:
+            torch._foreach_copy_(*zip(*self._counters, strict=True))

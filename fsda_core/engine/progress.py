@@ -4,6 +4,7 @@ from datetime import timedelta
 from detectron2.engine import HookBase
 
 from ..log import logger
+from .scalars import READ_PERIOD
 
 _FIRST_REPORT = 3  # steps; early, so that the user learns at once how long it will take
 _SECONDS_BETWEEN_REPORTS = 20
@@ -31,9 +32,9 @@ class Progress(HookBase):
         histories = trainer.storage.histories()
         seconds = histories["time"].median(50)
         parts = [f"step {done}/{trainer.max_iter}"]
-        current = (
-            key for key, (_, step) in trainer.storage.latest().items() if step == trainer.iter
-        )
+        # Those of the last few steps: on a GPU they are read late.
+        latest = trainer.storage.latest()
+        current = (key for key, (_, step) in latest.items() if step > trainer.iter - READ_PERIOD)
         parts += [f"{k} {histories[k].median(20):.4f}" for k in current if k.startswith("loss")]
         parts += [f"{seconds:.2f} s/step", f"{_duration(left * seconds)} left"]
         if self.later_steps:

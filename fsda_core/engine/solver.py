@@ -19,9 +19,10 @@ def build_optimizer(
         {"params": parameters, "lr_factor": factor, "weight_decay": decay}
         for (factor, decay), parameters in by_setting.items()
     ]
+    fused = next(model.parameters()).device.type in ("cpu", "cuda")
     if solver.OPTIMIZER == "SGD":
-        return optim.SGD(groups, solver.BASE_LR, solver.MOMENTUM, nesterov=True)
-    return optim.AdamW(groups, solver.BASE_LR, betas=(solver.MOMENTUM, 0.999))
+        return optim.SGD(groups, solver.BASE_LR, solver.MOMENTUM, nesterov=True, fused=fused)
+    return optim.AdamW(groups, solver.BASE_LR, betas=(solver.MOMENTUM, 0.999), fused=fused)
 
 
 def learning_rate(cfg: CfgNode, step: int) -> float:

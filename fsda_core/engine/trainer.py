@@ -3,19 +3,17 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
 from detectron2.config import CfgNode
 from detectron2.engine import HookBase, TrainerBase, hooks
 from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 from detectron2.utils.events import JSONWriter, TensorboardXWriter
 from torch import nn
-from torch.nn.parallel import DistributedDataParallel
 
 from ..checkpoint import read_checkpoint
 from ..config import complete_config, get_cfg, merge_overrides, merge_values, read_file
 from ..config.checks import warn_of_unread_keys
-from ..config.machine import leaves_gpu_unused, loader_workers, training_dtype
+from ..config.machine import leaves_gpu_unused, loader_workers
 from ..data import Domain
 from ..data.batches import Augmentation, Batch, Batches, batch_counts
 from ..data.catalog import absolute_name
@@ -27,13 +25,14 @@ from ..evaluation import Scores, evaluate
 from ..files import write_json
 from ..log import log_to_file, logger
 from ..modeling import Detector
+from ..ops.native import is_native
 from . import run_folder
-from .ema import MovingAverage
-from .initialization import initialize_detector, untrained_parameters
+from .initialization import initialize_detector
 from .progress import Progress
 from .pseudo_labels import pseudo_label
 from .run_data import RunData, labelled_classes
-from .solver import build_optimizer, learning_rate
+from .scalars import READ_PERIOD, NotFiniteError, read_scalars
+from .step import TrainingStep
 
 
 class Trainer(TrainerBase):
@@ -128,12 +127,7 @@ class Trainer(TrainerBase):
             for module in self.model.modules():
                 if isinstance(module, nn.modules.batchnorm._BatchNorm):
                     module.eval()
-        self.optimizer = build_optimizer(cfg, self.model, untrained_parameters(cfg, self.detector))
-        self.average = MovingAverage(self.detector, cfg.SOLVER.EMA.DECAY, cfg.SOLVER.EMA.RAMP_ITERS)
-        self.dtype = training_dtype(cfg)
-        self.scaler = torch.amp.GradScaler(
-            self.detector.device.type, enabled=self.dtype == torch.float16
-        )
+        self.step = TrainingStep(cfg, self.model, self.detector)
         self._scores: dict[str, Scores] = {}
 
     def run(self, later_steps: int = 0) -> dict[str, Scores]:
@@ -153,8 +147,7 @@ class Trainer(TrainerBase):
             if self.start_iter < self.cfg.SOLVER.MAX_ITER:
                 self._announce()
                 self.register_hooks(self._build_hooks(later_steps))
-                self._batches = self._build_batches()
-                self._parallel_model = _parallel(self.model)
+                self._batches = self.build_batches()
                 self.train(self.start_iter, self.cfg.SOLVER.MAX_ITER)
             elif comm.is_main_process():
                 self._finish()
@@ -164,30 +157,17 @@ class Trainer(TrainerBase):
     def run_step(self) -> None:
         start = time.perf_counter()
         batch = next(self._batches)
-        data_time = time.perf_counter() - start
-        rate = learning_rate(self.cfg, self.iter)
-        for group in self.optimizer.param_groups:
-            group["lr"] = rate * group["lr_factor"]
-
-        with torch.autocast(self.detector.device.type, self.dtype, self.dtype != torch.float32):
-            losses = self._parallel_model(batch)
-        values = torch.stack(list(losses.values()))
-        if not values.isfinite().all():
-            raise UserError(
-                f"The loss is not finite at step {self.iter + 1}. Lower SOLVER.BASE_LR, or pass "
-                "SOLVER.PRECISION float32."
-            )
-        self.scaler.scale(values.sum()).backward()
-        self.scaler.unscale_(self.optimizer)
-        nn.utils.clip_grad_norm_(self.model.parameters(), self.cfg.SOLVER.MAX_GRAD_NORM)
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
-        self.optimizer.zero_grad()
-        self.average.update(self.detector, self.iter + 1)
-
-        logged = dict(zip(losses, values.tolist(), strict=True))
-        self.storage.put_scalars(total_loss=sum(logged.values()), data_time=data_time, **logged)
-        self.storage.put_scalar("lr", rate, smoothing_hint=False)
+        self.storage.put_scalar("data_time", time.perf_counter() - start)
+        self.step(batch, self.iter)
+        done, cfg = self.iter + 1, self.cfg
+        periods = (READ_PERIOD, self.max_iter, cfg.SOLVER.CHECKPOINT_PERIOD, cfg.TEST.EVAL_PERIOD)
+        if cfg.MODEL.DEVICE == "cpu" or any(period and done % period == 0 for period in periods):
+            try:
+                read_scalars()
+            except NotFiniteError as error:
+                raise UserError(
+                    f"{error}. Lower SOLVER.BASE_LR, or pass SOLVER.PRECISION float32."
+                ) from error
 
     def _record_inputs(self) -> None:
         """Make `config.yaml` tell which files the run used, from any working directory."""
@@ -203,19 +183,16 @@ class Trainer(TrainerBase):
     def _restore(self) -> None:
         if self._resumed is None:
             return
-        self.average.model.network.load_state_dict(self._resumed.state)
+        self.step.average.model.network.load_state_dict(self._resumed.state)
         if (training := self._resumed.training) is None:
             logger.info(f"{self._resumed.path} is already trained.")
             self.start_iter = self.cfg.SOLVER.MAX_ITER
             return
         logger.info(f"Resuming from {self._resumed.path}.")
         self.start_iter = training["iteration"] + 1
-        for name, part in self._stateful_parts().items():
+        for name, part in self.step.stateful_parts().items():
             if training[name]:  # a scaler that was not in use saved nothing
                 part.load_state_dict(training[name])
-
-    def _stateful_parts(self) -> dict[str, Any]:
-        return {"model": self.model, "optimizer": self.optimizer, "scaler": self.scaler}
 
     def _announce(self) -> None:
         cfg = self.cfg
@@ -232,10 +209,11 @@ class Trainer(TrainerBase):
         parts = " + ".join(f"{n} {domain.name.lower()}" for domain, n in batch_counts(cfg).items())
         logger.info(
             f"{cfg.SOLVER.MAX_ITER} steps of {parts} images at {cfg.INPUT.MAX_SIZE_TRAIN} pixels, "
-            f"on {cfg.MODEL.DEVICE} in {str(self.dtype).removeprefix('torch.')}."
+            f"on {cfg.MODEL.DEVICE} in {str(self.step.dtype).removeprefix('torch.')}, with "
+            f"{'native' if is_native(self.detector.device) else 'reference'} ops."
         )
 
-    def _build_batches(self) -> Iterator[Batch]:
+    def build_batches(self) -> Iterator[Batch]:
         cfg, workers = self.cfg, loader_workers(self.cfg)
         records = {
             domain: [record for d in datasets for record in d.records_for(cfg.MODEL.CLASSES)]
@@ -263,8 +241,8 @@ class Trainer(TrainerBase):
             self._finish()
         else:
             if done % self.cfg.SOLVER.CHECKPOINT_PERIOD == 0:
-                parts = {name: part.state_dict() for name, part in self._stateful_parts().items()}
-                self.folder.save_progress(self.average.model, {"iteration": self.iter, **parts})
+                parts = {name: part.state_dict() for name, part in self.step.stateful_parts().items()}
+                self.folder.save_progress(self.step.average.model, {"iteration": self.iter, **parts})
             if not score_period or done % score_period:
                 return
             self._score()
@@ -274,13 +252,9 @@ class Trainer(TrainerBase):
             self.storage.put_scalars(**scalars, smoothing_hint=False)
 
     def _finish(self) -> None:
-        self.folder.save_final(self.average.model)
+        self.folder.save_final(self.step.average.model)
         self._score()
 
     def _score(self) -> None:
         folder = self.folder.path / "inference"
-        self._scores = evaluate(self.cfg, self.average.model, self.data.tests, folder)
-
-
-def _parallel(model: nn.Module) -> nn.Module:
-    return DistributedDataParallel(model) if comm.get_world_size() > 1 else model
+        self._scores = evaluate(self.cfg, self.step.average.model, self.data.tests, folder)

@@ -1,4 +1,5 @@
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -11,9 +12,11 @@ from tqdm import tqdm
 
 from ..data.dataset import Record
 from ..data.images import read_image
+from ..modeling.batch_norm import fold_batch_norms
 
 
 def detect(cfg: CfgNode, detector: nn.Module, records: Sequence[Record]) -> Iterator[Instances]:
+    detector = fold_batch_norms(detector)
     # Drawn on a terminal only, not into a log.
     for record in tqdm(records, "detecting", unit="image", leave=False, disable=None):
         yield detect_image(cfg, detector, read_image(record["file_name"]))
@@ -28,5 +31,6 @@ def detect_image(cfg: CfgNode, detector: nn.Module, image: np.ndarray) -> Instan
         scaling.new_h, scaling.new_w = max(scaling.new_h, 1), max(scaling.new_w, 1)
         image = scaling.apply_image(image)
     inputs = {"image": torch.tensor(image).permute(2, 0, 1), "height": height, "width": width}
-    with inference_context(detector), torch.no_grad():
+    # Switching modes visits every module, which costs a tenth of a small detector's time.
+    with inference_context(detector) if detector.training else nullcontext(), torch.no_grad():
         return detector([inputs])[0]["instances"].to("cpu")

@@ -1,18 +1,5 @@
-import os
-
 import torch
 from torch import Tensor
-
-from ..errors import UserError
-
-
-def check_implementation() -> None:
-    """Honour `FSDA_OPS`: asking for native kernels must never give the references in silence."""
-    choice = os.environ.get("FSDA_OPS") or "auto"
-    if choice == "native":
-        raise UserError("FSDA_OPS=native, but this fsda has no native kernels. Unset FSDA_OPS.")
-    if choice not in ("auto", "reference"):
-        raise UserError(f"FSDA_OPS={choice} is not one of auto, native and reference.")
 
 
 def at_least_float32(x: Tensor) -> Tensor:
@@ -25,7 +12,7 @@ def full_precision(x: Tensor) -> torch.autocast:
 
 
 def as_points(x: Tensor, name: str, width: int | None = None) -> Tensor:
-    if x.ndim != 2 or width not in (None, x.shape[1]):
+    if x.ndim != 2 or x.shape[1] == 0 or width not in (None, x.shape[1]):
         raise ValueError(f"{name} must have shape [n, {width or 'd'}], not {list(x.shape)}")
     return at_least_float32(x)
 

@@ -6,6 +6,13 @@ from torch import Tensor
 
 from ._common import as_points, full_precision
 from .kmeans import checked_points, kmeans
+from .native import is_native
+
+torch.library.define(
+    "fsda::em",
+    "(Tensor points, Tensor weights, Tensor means, Tensor covariances, Tensor floor, int max_iter, "
+    "float tol) -> (Tensor, Tensor, Tensor)",
+)
 
 
 class GaussianMixture(NamedTuple):
@@ -46,6 +53,8 @@ def fit_gmm(
     x, init = checked_points(x, k, init)
     if covariance not in ("diag", "full"):
         raise ValueError(f"covariance must be 'diag' or 'full', not {covariance!r}")
+    if not variance_floor > 0:
+        raise ValueError(f"variance_floor must be positive, not {variance_floor}")
     full = covariance == "full"
     means = kmeans(x, k).centers if init is None else init
     dtype = x.dtype
@@ -54,23 +63,40 @@ def fit_gmm(
     with full_precision(x):
         origin = x.mean(0)
         x = x - origin
-        variances = x.square().mean(0)
+        variances = torch.linalg.vecdot(x, x, dim=0) / len(x)
         floor = variance_floor * torch.where(variances.any(), variances.mean(), 1.0)
-        start = (variances + floor).repeat(k, 1)
-        mixture = GaussianMixture(
-            x.new_full((k,), 1 / k), means - origin, start.diag_embed() if full else start
-        )
-        previous = -math.inf
-        for _ in range(max_iter):
-            joint = _joint_log_prob(mixture, x)
-            mixture = _maximise(x, joint.softmax(0), floor, full)
-            likelihood = joint.logsumexp(0).mean().item()
-            if abs(likelihood - previous) < tol:
-                break
-            previous = likelihood
-    weights, means, covariances = mixture
+        spread = (variances + floor).expand(k, -1)
+        start = x.new_full((k,), 1 / k), means - origin, spread.diag_embed() if full else spread
+        em = torch.ops.fsda.em if is_native(x.device) else _em
+        weights, means, covariances = em(x, *start, floor, max_iter, tol)
     # Full covariances stay in float64 for the same reason: rounding can make them indefinite.
     return GaussianMixture(weights.to(dtype), (means + origin).to(dtype), covariances)
+
+
+def _em(
+    x: Tensor,
+    weights: Tensor,
+    means: Tensor,
+    covariances: Tensor,
+    floor: Tensor,
+    max_iter: int,
+    tol: float,
+) -> GaussianMixture:
+    """The reference. `x` is centred."""
+    mixture, previous = GaussianMixture(weights, means, covariances), -math.inf
+    for _ in range(max_iter):
+        joint = _joint_log_prob(mixture, x)
+        mixture = _maximise(x, joint.softmax(0), floor, full=covariances.ndim == 3)
+        likelihood = joint.logsumexp(0).mean().item()
+        if abs(likelihood - previous) < tol:
+            break
+        previous = likelihood
+    return mixture
+
+
+@torch.library.register_fake("fsda::em")
+def _(x: Tensor, weights: Tensor, means: Tensor, covariances: Tensor, *_: object) -> tuple:
+    return tuple(x.new_empty(part.shape) for part in (weights, means, covariances))
 
 
 def _joint_log_prob(mixture: GaussianMixture, x: Tensor) -> Tensor:
@@ -81,7 +107,7 @@ def _joint_log_prob(mixture: GaussianMixture, x: Tensor) -> Tensor:
         scales = covariances.sqrt()
         whitened = offsets / scales[:, None]
     else:
-        cholesky = torch.linalg.cholesky(covariances)
+        cholesky = torch.linalg.cholesky_ex(covariances).L
         scales = cholesky.diagonal(dim1=1, dim2=2)
         whitened = torch.linalg.solve_triangular(cholesky, offsets.mT, upper=False).mT
     log_peak = weights.log() - scales.log().sum(1) - x.shape[1] / 2 * math.log(2 * math.pi)

@@ -1,10 +1,17 @@
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ._common import as_points, check_implementation, full_precision, squared_distances
+from ._common import as_points, full_precision, squared_distances
+from .native import is_native
+
+torch.library.define(
+    "fsda::lloyd",
+    "(Tensor points, Tensor centers, Tensor settled, int max_iter) -> (Tensor, Tensor, Tensor)",
+)
 
 
 class KMeansResult(NamedTuple):
@@ -32,22 +39,34 @@ def kmeans(
     with full_precision(x):
         origin = x.mean(0)
         x = x - origin
-        centers = _plus_plus(x, k) if init is None else init - origin
-        settled = tol * x.square().mean()
-        for _ in range(max_iter):
-            members = F.one_hot(squared_distances(x, centers).argmin(1), k).to(x.dtype)
-            counts = members.sum(0)[:, None]
-            previous = centers
-            centers = torch.where(counts > 0, members.T @ x / counts.clamp(min=1), centers)
-            if (centers - previous).square().sum() <= settled:
-                break
-        labels = squared_distances(x, centers).argmin(1)
-        return KMeansResult(centers + origin, labels, (x - centers[labels]).square().sum())
+        start = _plus_plus(x, k) if init is None else init - origin
+        settled = tol / x.numel() * x.flatten().dot(x.flatten())
+        lloyd = torch.ops.fsda.lloyd if is_native(x.device) else _lloyd
+        centers, labels, inertia = lloyd(x, start, settled, max_iter)
+        return KMeansResult(centers + origin, labels, inertia)
+
+
+def _lloyd(x: Tensor, centers: Tensor, settled: Tensor, max_iter: int) -> tuple[Tensor, ...]:
+    """The reference. `x` is centred."""
+    for _ in range(max_iter):
+        members = F.one_hot(squared_distances(x, centers).argmin(1), len(centers)).to(x.dtype)
+        counts = members.sum(0)[:, None]
+        previous = centers
+        centers = torch.where(counts > 0, members.T @ x / counts.clamp(min=1), centers)
+        if (centers - previous).square().sum() <= settled:
+            break
+    labels = squared_distances(x, centers).argmin(1)
+    return centers, labels, (x - centers[labels]).square().sum()
+
+
+@torch.library.register_fake("fsda::lloyd")
+def _(points: Tensor, centers: Tensor, settled: Tensor, max_iter: int) -> tuple[Tensor, ...]:
+    labels = points.new_empty(len(points), dtype=torch.int64)
+    return points.new_empty(centers.shape), labels, points.new_empty(())
 
 
 def checked_points(x: Tensor, k: int, init: Tensor | None) -> tuple[Tensor, Tensor | None]:
     """Validate the arguments that K-means and EM share, and bring them to one precision."""
-    check_implementation()
     x = as_points(x, "x")
     if len(x) == 0 or k < 1:
         raise ValueError(f"need at least one point and one cluster, not {len(x)} and {k}")
@@ -58,11 +77,12 @@ def checked_points(x: Tensor, k: int, init: Tensor | None) -> tuple[Tensor, Tens
 
 def _plus_plus(x: Tensor, k: int) -> Tensor:
     """Draw each centre with probability proportional to its squared distance from the others."""
-    draws = torch.rand(k, generator=torch.Generator().manual_seed(0)).to(x)
-    centers = [x[int(draws[0] * len(x))]]
+    first, *draws = np.random.default_rng(0).random(k).tolist()
+    centers = [x[int(first * len(x))][None]]
     nearest = torch.full_like(x[:, 0], torch.inf)
-    for draw in draws[1:]:
-        nearest = nearest.minimum((x - centers[-1]).square().sum(1))
+    for draw in draws:
+        nearest = nearest.minimum((x - centers[-1]).square_().sum(1))
         mass = nearest.cumsum(0)
-        centers.append(x[torch.searchsorted(mass, draw * mass[-1]).clamp(max=len(x) - 1)])
-    return torch.stack(centers)
+        # Counted, as indexing with a number from the device would wait for it.
+        centers.append(x[(mass[:-1] < draw * mass[-1]).sum(0, keepdim=True)])
+    return torch.cat(centers)

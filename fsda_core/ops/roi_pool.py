@@ -1,8 +1,19 @@
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ._common import at_least_float32, check_implementation, full_precision
+from ..devices import send
+from ._common import at_least_float32, full_precision
+from .native import is_native
+
+# Maps are [N,H,W,C], and regions as _regions gives them. Each op is the other's gradient.
+torch.library.define("fsda::region_means", "(Tensor map, Tensor regions) -> Tensor")
+torch.library.define(
+    "fsda::spread_means", "(Tensor means, Tensor regions, SymInt n, SymInt h, SymInt w) -> Tensor"
+)
 
 
 def roi_avg_pool(features: Tensor, rois: Tensor, spatial_scale: float) -> Tensor:
@@ -14,26 +25,16 @@ def roi_avg_pool(features: Tensor, rois: Tensor, spatial_scale: float) -> Tensor
 
     Args:
         features: `[N,C,H,W]`.
-        rois: `[K,5]` of (image index, x0, y0, x1, y1), in input pixels.
+        rois: `[K,5]` of (image index, x0, y0, x1, y1), in input pixels. They are checked on the
+            CPU: left there, they do not make the call wait for a GPU.
         spatial_scale: cells per input pixel, that is 1 / stride.
 
     Returns:
         `[K,C]`, in at least float32.
     """
-    image, left, top, right, bottom = _regions(features, rois, spatial_scale).unbind(1)
-    _, channels, height, width = features.shape
-    columns = right - left
-    areas = columns * (bottom - top)
-    starts = areas.cumsum(0) - areas
-
-    # List the cells of all boxes end to end; each box is then one "bag" of rows of the map.
-    box = torch.repeat_interleave(areas)
-    place = torch.arange(len(box), device=box.device) - starts[box]
-    row, column = top[box] + place // columns[box], left[box] + place % columns[box]
-    cells = (image[box] * height + row) * width + column
-    table = at_least_float32(features).permute(0, 2, 3, 1).reshape(-1, channels)
-    with full_precision(features):
-        return F.embedding_bag(cells, table, starts, mode="mean") if len(rois) else table[:0]
+    regions = send(_regions(features, rois, spatial_scale), features.device)
+    region_means = torch.ops.fsda.region_means if is_native(features.device) else _region_means
+    return region_means(at_least_float32(features).permute(0, 2, 3, 1), regions)
 
 
 def roi_slice(features: Tensor, rois: Tensor, spatial_scale: float) -> list[Tensor]:
@@ -46,21 +47,63 @@ def roi_slice(features: Tensor, rois: Tensor, spatial_scale: float) -> list[Tens
 
 def _regions(features: Tensor, rois: Tensor, spatial_scale: float) -> Tensor:
     """`[K,5]` integers: image, left, top, right, bottom, with the far edges exclusive."""
-    check_implementation()
     if features.ndim != 4 or 0 in features.shape[1:]:
         raise ValueError(f"features must have shape [N, C, H, W], not {list(features.shape)}")
     if rois.ndim != 2 or rois.shape[1] != 5:
         raise ValueError(f"rois must have shape [K, 5], not {list(rois.shape)}")
     if not 0 < spatial_scale < float("inf"):
         raise ValueError(f"spatial_scale must be positive, not {spatial_scale}")
-    rois = at_least_float32(rois.detach())
-    if not rois.isfinite().all():
+    # In NumPy, whose calls cost a fifth of torch's: for a batch's boxes that is most of the time.
+    columns = at_least_float32(rois.detach()).cpu().numpy().T.copy()
+    if not np.isfinite(columns).all():
         raise ValueError("rois must be finite")
-    image = rois[:, :1]
-    if ((image < 0) | (image >= len(features)) | (image != image.floor())).any():
+    image = columns[:1]
+    if ((image < 0) | (image >= len(features)) | (image != np.floor(image))).any():
         raise ValueError(f"rois' image indices must be integers from 0 to {len(features) - 1}")
 
-    size = rois.new_tensor([features.shape[3], features.shape[2]])
-    near = (rois[:, 1:3] * spatial_scale).floor().clamp(min=0).minimum(size - 1)
-    far = (rois[:, 3:5] * spatial_scale).ceil().minimum(size).maximum(near + 1)
-    return torch.cat([image, near, far], dim=1).long()
+    size = np.array([[features.shape[3]], [features.shape[2]]], columns.dtype)
+    near = np.minimum(np.maximum(np.floor(columns[1:3] * spatial_scale), 0), size - 1)
+    far = np.maximum(np.minimum(np.ceil(columns[3:] * spatial_scale), size), near + 1)
+    return torch.from_numpy(np.concatenate([image, near, far]).T.astype(np.int64, order="C"))
+
+
+def _region_means(cells: Tensor, regions: Tensor) -> Tensor:
+    """The reference. It lists all boxes' cells end to end, and each box is a "bag" of them."""
+    image, left, top, right, bottom = regions.unbind(1)
+    _, height, width, channels = cells.shape
+    columns = right - left
+    areas = columns * (bottom - top)
+    starts = areas.cumsum(0) - areas
+    box = torch.repeat_interleave(areas)
+    place = torch.arange(len(box), device=box.device) - starts[box]
+    row, column = top[box] + place // columns[box], left[box] + place % columns[box]
+    members, table = (image[box] * height + row) * width + column, cells.reshape(-1, channels)
+    with full_precision(cells):
+        return F.embedding_bag(members, table, starts, mode="mean") if len(regions) else table[:0]
+
+
+@torch.library.register_fake("fsda::region_means")
+def _(cells: Tensor, regions: Tensor) -> Tensor:
+    return cells.new_empty(regions.shape[0], cells.shape[3])
+
+
+@torch.library.register_fake("fsda::spread_means")
+def _(means: Tensor, regions: Tensor, n: int, h: int, w: int) -> Tensor:
+    return means.new_empty(n, h, w, means.shape[1])
+
+
+def _save_regions(ctx: Any, inputs: tuple, output: Tensor) -> None:
+    ctx.save_for_backward(inputs[1])
+    ctx.extent = inputs[0].shape[:3]
+
+
+def _spread_gradient(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    return torch.ops.fsda.spread_means(gradient, *ctx.saved_tensors, *ctx.extent), None
+
+
+def _pool_gradient(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    return torch.ops.fsda.region_means(gradient, *ctx.saved_tensors), None, None, None, None
+
+
+torch.library.register_autograd("fsda::region_means", _spread_gradient, setup_context=_save_regions)
+torch.library.register_autograd("fsda::spread_means", _pool_gradient, setup_context=_save_regions)

@@ -1,11 +1,13 @@
 """Source objects are pure red and target objects pure green, so pixels tell what labels must."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from asyfod.augmentation import DomainMixAugmentation
-from asyfod.box_exchange import exchange_boxes, gaussian_mask
+from asyfod.box_exchange import exchange_boxes
 from fsda_core.data import Domain, Sample
 from fsda_core.data.dataset import annotation
 from fsda_core.data.pool import ImagePool
@@ -103,6 +105,11 @@ def test_unsuitable_pairs_are_not_exchanged(sample):
 
 
 def test_the_gaussian_of_a_40_pixel_box_at_size_640_spreads_4_pixels():
-    profile = gaussian_mask(40, 40, canvas_side=1280)[20, :, 0]
+    image = np.zeros((1280, 1280, 3), np.uint8)
+    image[:40, 100:140] = 255
+    boxes = np.array([[0, 0, 40, 40], [100, 0, 140, 40]], float)
+    with mock.patch("asyfod.box_exchange._draw_pairs", return_value=np.array([[0, 1]])):
+        after = exchange_boxes(Sample(image, boxes, np.zeros(2), np.arange(2)), "gaussian", None)
+    profile = after.image[20, :40, 0]
     variance = np.average((np.arange(40) - 19.5) ** 2, weights=profile)
     assert np.sqrt(variance) == pytest.approx(4, abs=0.05)

@@ -13,8 +13,8 @@ def divide(source, target, classes=None, estimator="l2", beta=0.2, per_class=Fal
     classes = torch.tensor((classes or [0] * len(source)) + [0] * len(target))
     is_target = torch.arange(len(points)) >= len(source)
     division = SourceDivider(estimator, beta, 2, per_class, (0, 1))(points, classes, is_target)
-    assert torch.equal(division.target, is_target)
-    return [mask.nonzero()[:, 0].tolist() for mask in division[:2]]
+    assert torch.equal(division.target, is_target.nonzero()[:, 0])
+    return [sorted(members.tolist()) for members in division[:2]]
 
 
 @pytest.mark.parametrize(("estimator", "similar"), [("l2", 1), ("kmeans", 2), ("gmm", 2)])

@@ -7,6 +7,7 @@ from detectron2.utils.events import EventStorage
 from asyfod import AsyFOD
 from asyfod.embedding import InstanceEmbedder
 from fsda_core.data import Domain
+from fsda_core.engine.scalars import read_scalars
 from tests.helpers import instances, tiny_config, tiny_detector
 
 SOURCE, TARGET = Domain.SOURCE, Domain.TARGET
@@ -128,6 +129,7 @@ def test_alpha_ramps_up(storage):
     model = build("ASYFOD.ALIGNMENT.ALPHA", 2.0, "SOLVER.MAX_ITER", 36)
     for storage.iter, weight in ((0, 0.2), (4, 1.0), (9, 2.0), (30, 2.0)):
         loss = model(batch_with_one_similar())["loss_align"].item()
+        read_scalars()
         assert loss == pytest.approx(weight * storage.history("asyfod/mmd").latest())
 
 

@@ -15,6 +15,7 @@ from torchvision.models.detection.ssdlite import SSDLiteHead
 from ...config import require, require_range
 from ...data.batches import Augmentation
 from ...data.pool import ImagePool
+from ...devices import send
 from ..detector import Detector, Inputs
 from .augmentation import SSDAugmentation
 from .backbones import SSDLITE_NORM, VGG16Backbone
@@ -101,9 +102,9 @@ class SSD(Detector):
         maps = self._maps(batched_inputs, side)
         outputs = self.head(maps)
         logits, deltas = outputs["cls_logits"].float(), outputs["bbox_regression"].float()
-        priors = self.priors([level.shape[2] for level in maps], side).to(self.device)
+        priors = send(self.priors([level.shape[2] for level in maps], side), self.device)
         if self.training:
-            instances = [_squeezed(x["instances"].to(self.device), side) for x in batched_inputs]
+            instances = [_squeezed(x["instances"], side, self.device) for x in batched_inputs]
             return multibox_loss(logits, deltas, priors, instances)
         results = []
         for inputs, scores, delta in zip(batched_inputs, logits.softmax(2), deltas, strict=True):
@@ -152,10 +153,12 @@ class SSD(Detector):
         return {p: chosen.repeat(len(p) // len(chosen)) for p in parameters}
 
     def _maps(self, batched_inputs: Inputs, side: int) -> list[Tensor]:
-        images = [inputs["image"].to(self.device)[None] / 255 for inputs in batched_inputs]
-        squares = [
-            F.interpolate(x, side, mode="bilinear", antialias=self.antialias) for x in images
-        ]
+        def square(image: Tensor) -> Tensor:
+            x = send(image, self.device)[None] / 255
+            fits = x.shape[2:] == (side, side)  # as in training
+            return x if fits else F.interpolate(x, side, mode="bilinear", antialias=self.antialias)
+
+        squares = [square(inputs["image"]) for inputs in batched_inputs]
         batch = torch.cat(squares).contiguous(memory_format=torch.channels_last)
         return list(self.backbone(batch).values())
 
@@ -172,8 +175,9 @@ class SSD(Detector):
         ]
 
 
-def _squeezed(instances: Instances, side: int) -> Instances:
+def _squeezed(instances: Instances, side: int, device: torch.device) -> Instances:
     height, width = instances.image_size
     boxes = Boxes(instances.gt_boxes.tensor.clone())
     boxes.scale(side / width, side / height)
-    return Instances((side, side), gt_boxes=boxes, gt_classes=instances.gt_classes)
+    boxes, classes = Boxes(send(boxes.tensor, device)), send(instances.gt_classes, device)
+    return Instances((side, side), gt_boxes=boxes, gt_classes=classes)

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..batch_norm import ConvBatchNorm
+
 Activation = Callable[[], nn.Module]
 
 ACTIVATIONS: dict[str, Activation] = {
@@ -19,9 +21,7 @@ ACTIVATIONS: dict[str, Activation] = {
 _batch_norm = partial(nn.BatchNorm2d, eps=1e-3, momentum=0.03)
 
 
-class Conv(nn.Module):
-    """Convolution, batch norm and activation."""
-
+class Conv(ConvBatchNorm):
     def __init__(
         self, inputs: int, outputs: int, act: Activation, kernel: int = 1, stride: int = 1
     ) -> None:
@@ -29,9 +29,6 @@ class Conv(nn.Module):
         self.conv = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False)
         self.bn = _batch_norm(outputs)
         self.act = act()
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.act(self.bn(self.conv(x)))
 
 
 class Focus(nn.Module):

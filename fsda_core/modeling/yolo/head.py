@@ -23,6 +23,9 @@ class YoloHead(nn.Module):
         self.num_classes = num_classes
         self.strides = list(STRIDES.values())
         self.register_buffer("anchors", anchors)
+        # Labels are assigned on the CPU, where they come from and need not wait for a GPU.
+        self.cpu_anchors = anchors.to("cpu", copy=True)
+        self.register_load_state_dict_post_hook(_refresh_cpu_anchors)
         outputs = anchors.shape[1] * (FIRST_CLASS + num_classes)
         self.predictors = nn.ModuleList(nn.Conv2d(inputs, outputs, 1) for inputs in in_channels)
         for (weight, bias), stride in zip(self._fields(), self.strides, strict=True):
@@ -77,6 +80,10 @@ class YoloHead(nn.Module):
             [tensor.detach().unflatten(0, shape) for tensor in predictor.parameters()]
             for predictor in self.predictors
         ]
+
+
+def _refresh_cpu_anchors(head: YoloHead, _: object) -> None:
+    head.cpu_anchors = head.anchors.to("cpu", copy=True)
 
 
 def decode_boxes(logits: Tensor, cells: Tensor, anchors: Tensor, stride: int) -> Tensor:

@@ -1,3 +1,4 @@
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -6,20 +7,22 @@ import torch
 from detectron2.structures import Instances
 from torch import Tensor
 from torch.nn import functional as F
-from torchvision.ops import box_convert, complete_box_iou_loss
+from torchvision.ops import box_convert
 
+from ...devices import send
 from .assignment import assign
 from .head import FIRST_CLASS, OBJECTNESS, YoloHead, decode_boxes
 
 _LEVEL_BALANCE = (4.0, 1.0, 0.4)
 _MIN_SIDE = 1e-3  # pixels; CIoU divides by the predicted height
+_EPSILON = 1e-7
 
 
 class _Targets(NamedTuple):
     """The K boxes of a batch."""
 
-    image: Tensor
-    boxes: Tensor
+    image: Tensor  # these three are on the CPU
+    boxes: Tensor  # centre x, centre y, width, height
     classes: Tensor
     box_weight: Tensor
     class_weight: Tensor
@@ -50,16 +53,17 @@ class YoloLoss:
         """
         Args:
             logits: the head's output.
+            instances: best left on the CPU.
             image_weights: `[N]`; an image with weight 0 teaches nothing, not even background.
         """
         if image_weights is None:
             image_weights = logits[0].new_ones(len(instances))
         targets = _gather(instances, image_weights, head.num_classes)
-        levels = zip(logits, head.anchors, head.strides, strict=True)
+        levels = zip(logits, head.cpu_anchors, head.strides, strict=True)
         box, objectness, classes = torch.stack(
             [_level_losses(*level, targets, image_weights) for level in levels], dim=1
         )
-        balance = objectness.new_tensor(_LEVEL_BALANCE)
+        balance = send(torch.tensor(_LEVEL_BALANCE), objectness.device)
         losses = {
             "loss_box": self.box_weight * box.sum(),
             "loss_obj": self.objectness_weight * (balance * objectness).sum(),
@@ -70,20 +74,23 @@ class YoloLoss:
 
 
 def _gather(instances: Sequence[Instances], image_weights: Tensor, num_classes: int) -> _Targets:
-    def weights(field: str) -> Tensor:
-        return torch.cat(
-            [x.get(field) if x.has(field) else image_weights.new_ones(len(x)) for x in instances]
-        )
+    device = image_weights.device
 
-    counts = torch.tensor([len(x) for x in instances], device=image_weights.device)
-    image = torch.repeat_interleave(counts)
-    class_weight = weights("gt_cls_weight")
+    def weights(field: str) -> Tensor:
+        if not any(x.has(field) for x in instances):
+            return image_weights.new_ones(len(image))
+        given = (x.get(field) if x.has(field) else torch.ones(len(x)) for x in instances)
+        return torch.cat([send(weight, device) for weight in given])
+
+    image = torch.repeat_interleave(torch.tensor([len(x) for x in instances]))
+    image_weight, class_weight = image_weights[send(image, device)], weights("gt_cls_weight")
+    boxes = torch.cat([x.gt_boxes.tensor for x in instances]).cpu()
     return _Targets(
         image=image,
-        boxes=torch.cat([x.gt_boxes.tensor for x in instances]),
-        classes=torch.cat([x.gt_classes for x in instances]),
-        box_weight=weights("gt_box_weight") * image_weights[image],
-        class_weight=class_weight * image_weights[image],
+        boxes=box_convert(boxes, "xyxy", "cxcywh"),
+        classes=torch.cat([x.gt_classes for x in instances]).cpu(),
+        box_weight=weights("gt_box_weight") * image_weight,
+        class_weight=class_weight * image_weight,
         objectness_weight=class_weight if num_classes == 1 else torch.ones_like(class_weight),
     )
 
@@ -93,17 +100,16 @@ def _level_losses(
 ) -> Tensor:
     """One level's box, objectness and class losses, as a tensor of three."""
     _, num_anchors, height, width, _ = logits.shape
-    centred = box_convert(targets.boxes, "xyxy", "cxcywh")
-    box, anchor, cell = assign(centred, anchors, stride, (height, width))
-    image, (column, row) = targets.image[box], cell.T
+    box, anchor, cell = assign(targets.boxes, anchors, stride, (height, width))
+    indices = torch.stack([box, targets.classes[box], targets.image[box], anchor, *cell.T])
+    geometry = torch.cat([targets.boxes[box], anchors[anchor], cell], dim=1)
+    box, classes, image, anchor, column, row = send(indices, logits.device)
+    truth, anchor_sizes, cell = send(geometry, logits.device).split([4, 2, 2], dim=1)
     matched = logits[image, anchor, row, column]
-
-    centres, sizes = decode_boxes(matched[:, :4], cell, anchors[anchor], stride).split(2, dim=1)
-    predicted = box_convert(torch.cat([centres, sizes.clamp(min=_MIN_SIDE)], 1), "cxcywh", "xyxy")
-    box_losses = complete_box_iou_loss(predicted, targets.boxes[box])
+    box_losses = complete_iou_loss(decode_boxes(matched[:, :4], cell, anchor_sizes, stride), truth)
 
     class_logits = matched[:, FIRST_CLASS:]
-    one_hot = F.one_hot(targets.classes[box], class_logits.shape[1]).to(class_logits.dtype)
+    one_hot = torch.zeros_like(class_logits).scatter_(1, classes[:, None], 1.0)
     class_losses = F.binary_cross_entropy_with_logits(class_logits, one_hot, reduction="none")
 
     objectness_loss = _objectness_loss(
@@ -116,6 +122,23 @@ def _level_losses(
     box_loss = _weighted_mean(box_losses, targets.box_weight[box])
     class_loss = _weighted_mean(class_losses.mean(1), targets.class_weight[box])
     return torch.stack([box_loss, objectness_loss, class_loss])
+
+
+def complete_iou_loss(predicted: Tensor, truth: Tensor) -> Tensor:
+    """
+    `[M,4]` centres and sizes -> `[M]`: 1 - CIoU. torchvision's has the same values, but selects by
+    a mask, which waits for the GPU.
+    """
+    (centre, size), (true_centre, true_size) = predicted.chunk(2, dim=1), truth.chunk(2, dim=1)
+    size, gap = size.clamp(min=_MIN_SIDE), (centre - true_centre).abs()
+    both = size + true_size
+    overlap = (both / 2 - gap).minimum(size.minimum(true_size))  # negative between boxes
+    shared_sides, enclosing_sides = overlap.clamp(min=0), both - overlap
+    shared, area, true_area = (x[:, 0] * x[:, 1] for x in (shared_sides, size, true_size))
+    iou = shared / (area + true_area - shared + _EPSILON)
+    distance = gap.square().sum(1) / (enclosing_sides.square().sum(1) + _EPSILON)
+    shape = (2 / math.pi * (torch.atan2(*true_size.T) - torch.atan2(*size.T))).square()
+    return 1 - iou + distance + shape * (shape / (1 - iou + shape + _EPSILON)).detach()
 
 
 def _objectness_loss(

@@ -15,6 +15,7 @@ from ...data import Dataset
 from ...data.batches import Augmentation
 from ...data.pool import ImagePool
 from ...data.transforms import PADDING_GREY
+from ...devices import send
 from ..detector import Detector, Inputs
 from .anchor_config import anchors_from_config, choose_anchors
 from .augmentation import YoloAugmentation
@@ -104,7 +105,7 @@ class YOLOv5(Detector):
     def forward(self, batched_inputs: Inputs) -> Any:
         if not self.training:
             return [{"instances": self._detect(inputs)} for inputs in batched_inputs]
-        instances = [inputs["instances"].to(self.device) for inputs in batched_inputs]
+        instances = [inputs["instances"] for inputs in batched_inputs]
         return self.losses(self.extract_features(batched_inputs), instances)
 
     def for_prediction(self, threshold: float) -> "YOLOv5":
@@ -165,12 +166,11 @@ class YOLOv5(Detector):
         )
 
     def _to_canvas(self, images: Sequence[Tensor], size: list[int], top: int, left: int) -> Tensor:
-        canvas = torch.empty(
-            len(images), 3, *size, device=self.device, memory_format=torch.channels_last
-        ).fill_(PADDING_GREY)
+        # Assembled as they come, which is in bytes, and in the network's memory format.
+        canvas = images[0].new_full((len(images), *size, 3), PADDING_GREY).permute(0, 3, 1, 2)
         for index, image in enumerate(images):
             canvas[index, :, top : top + image.shape[1], left : left + image.shape[2]] = image
-        return canvas.div_(255)
+        return send(canvas, self.device).float().div_(255)
 
 
 def _round_up(side: int) -> int:

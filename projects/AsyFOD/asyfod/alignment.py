@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from fsda_core.ops import mmd
@@ -23,17 +24,17 @@ class Alignment:
         """Zero, with a zero gradient, when either set is empty."""
         sets = {
             **division._asdict(),
-            "source": division.similar | division.dissimilar,
-            "similar+target": division.similar | division.target,
+            "source": torch.cat([division.similar, division.dissimilar]),
+            "similar+target": torch.cat([division.similar, division.target]),
         }
         source, target = (
-            self._thinned(embeddings[sets[name]]) for name in (self.source_set, self.target_set)
+            embeddings.index_select(0, self._thinned(sets[name])) for name in (self.source_set, self.target_set)
         )
         return mmd(
             source.detach() if self.stop_gradient == "source" else source,
             target.detach() if self.stop_gradient == "target" else target,
         )
 
-    def _thinned(self, embeddings: Tensor) -> Tensor:
+    def _thinned(self, members: Tensor) -> Tensor:
         # Every n-th, so that all images of the batch take part.
-        return embeddings[:: max(1, math.ceil(len(embeddings) / self.max_instances))]
+        return members.sort().values[:: max(1, math.ceil(len(members) / self.max_instances))]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fsda_core.devices import send
 from fsda_core.ops import fit_gmm, kmeans
 
 # A batch has far fewer target instances than an embedding has dimensions, so the GMM needs a high
@@ -15,7 +16,10 @@ _GMM_MIN_INSTANCES_PER_COMPONENT = 3
 
 
 class Division(NamedTuple):
-    """Three disjoint `[K]` masks. An instance in none is fully supervised and not aligned."""
+    """
+    Three disjoint sets of instances, as indices: the CPU knows their lengths without asking the
+    GPU. An instance in none is fully supervised and not aligned.
+    """
 
     similar: Tensor
     dissimilar: Tensor
@@ -38,20 +42,29 @@ class SourceDivider:
 
     @torch.no_grad()
     def __call__(self, embeddings: Tensor, classes: Tensor, is_target: Tensor) -> Division:
-        """`embeddings` is `[K,C]`, the others `[K]`. With no target instance, none is divided."""
+        """
+        `embeddings` is `[K,C]`. The others are `[K]`, on the CPU. With no target instance, none is
+        divided.
+        """
+
+        def members(mask: Tensor) -> Tensor:
+            return send(mask.nonzero()[:, 0], embeddings.device)
+
         source = ~is_target & torch.isin(classes, classes.new_tensor(self.shot_classes))
-        source &= is_target.any()
-        similar = torch.zeros_like(source)
-        if source.any():
-            distances = self.distances(embeddings, embeddings[is_target])
-            groups = [source]
-            if self.per_class:
-                groups = [source & (classes == index) for index in classes[source].unique()]
-            for group in groups:
-                members = group.nonzero()[:, 0]
-                count = max(1, round(self.beta * len(members)))
-                similar[members[distances[members].argsort(stable=True)[:count]]] = True
-        return Division(similar, source & ~similar, is_target)
+        target = members(is_target)
+        if not (source.any() and is_target.any()):
+            return Division(target[:0], target[:0], target)
+        distances = self.distances(embeddings, embeddings[target])
+        groups = [source]
+        if self.per_class:
+            groups = [source & (classes == index) for index in classes[source].unique()]
+        similar, dissimilar = [], []
+        for group in map(members, groups):
+            nearest_first = group[distances[group].argsort(stable=True)]
+            count = max(1, round(self.beta * len(group)))
+            similar.append(nearest_first[:count])
+            dissimilar.append(nearest_first[count:])
+        return Division(torch.cat(similar), torch.cat(dissimilar), target)
 
     def distances(self, embeddings: Tensor, target: Tensor) -> Tensor:
         """`[K]`: d of Eq. 3 for each embedding, or something that ranks them as d does."""
@@ -63,4 +76,5 @@ class SourceDivider:
             centers = kmeans(target, min(self.num_clusters, len(target))).centers  # Eq. 5
         else:
             centers = target.mean(0, keepdim=True)  # Eq. 4, which prints a sum but means this
-        return (embeddings[:, None] - centers).norm(dim=2).amin(dim=1)
+        exact = "donot_use_mm_for_euclid_dist"
+        return torch.cdist(embeddings, centers, compute_mode=exact).amin(dim=1)

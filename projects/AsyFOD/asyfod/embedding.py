@@ -37,6 +37,8 @@ class _DetachedBatchNorm(nn.BatchNorm2d):
         super().__init__(channels, track_running_stats=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.float()
-        variance, mean = torch.var_mean(x.detach(), dim=(0, 2, 3), correction=0)
+        with torch.no_grad():
+            cells = x.permute(0, 2, 3, 1).flatten(0, 2).to(torch.float32, copy=True)
+            mean = cells.mean(0)
+            variance = cells.sub_(mean).square_().mean(0)  # ten times as fast as var on a CPU
         return F.batch_norm(x, mean, variance, self.weight, self.bias, eps=self.eps)

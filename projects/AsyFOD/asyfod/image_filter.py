@@ -3,20 +3,23 @@
 import torch
 from torch import Tensor
 
+from fsda_core.devices import send
+
 
 @torch.no_grad()
 def far_source_images(feature_map: Tensor, is_target: Tensor, share: float) -> Tensor:
     """
-    `[N,C,H,W]` and `[N]` -> an `[N]` mask of the `share` of source images whose mean feature is
-    farthest from the target images' mean: at least one, and never all.
+    `[N,C,H,W]` and, on the CPU, `[N]` -> an `[N]` mask of the `share` of source images whose mean
+    feature is farthest from the target images' mean: at least one, and never all.
 
     AcroFOD ranks a whole epoch at once, which it has to hold in memory. This ranks each batch.
     """
-    far = torch.zeros_like(is_target)
+    device = feature_map.device
+    far = torch.zeros(len(is_target), dtype=torch.bool, device=device)
     if is_target.any() and not is_target.all():
         embeddings = feature_map.float().mean(dim=(2, 3))
-        source = (~is_target).nonzero()[:, 0]
-        distances = (embeddings[source] - embeddings[is_target].mean(0)).norm(dim=1)
+        source, target = (send(mask.nonzero()[:, 0], device) for mask in (~is_target, is_target))
+        distances = (embeddings[source] - embeddings[target].mean(0)).norm(dim=1)
         count = min(max(1, round(share * len(source))), len(source) - 1)
-        far[source[distances.topk(count).indices]] = True
+        far.index_fill_(0, source[distances.topk(count).indices], True)
     return far

@@ -8,6 +8,8 @@ from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
 
 from fsda_core.data import Domain
+from fsda_core.devices import send
+from fsda_core.engine.scalars import put_later
 from fsda_core.modeling import YOLOv5
 
 from .alignment import Alignment
@@ -85,8 +87,8 @@ class AsyFOD(nn.Module):
 
     def forward(self, batched_inputs: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
         """Each input also needs its `domain`, and its `instances` need `gt_domain`."""
-        device = self.detector.device
-        instances = [inputs["instances"].to(device) for inputs in batched_inputs]
+        # Copies, since masking adds fields. Labels stay on the CPU, so that nothing waits for a GPU.
+        instances = [inputs["instances"].to("cpu") for inputs in batched_inputs]
         features = self.detector.extract_features(batched_inputs)
         feature_map = features[self.in_feature]
 
@@ -94,10 +96,10 @@ class AsyFOD(nn.Module):
         if self.embedder is not None:
             losses["loss_align"] = self._adapt(self.embedder(feature_map, instances), instances)
 
-        is_target = torch.tensor([x["domain"] == Domain.TARGET for x in batched_inputs]).to(device)
-        left_out = is_target & (not self.supervise_target)
+        is_target = torch.tensor([x["domain"] == Domain.TARGET for x in batched_inputs])
+        left_out = send(is_target & (not self.supervise_target), self.detector.device)
         if self.filter_share:
-            left_out |= far_source_images(feature_map, is_target, self.filter_share)
+            left_out = left_out | far_source_images(feature_map, is_target, self.filter_share)
         return self.detector.losses(features, instances, (~left_out).float()) | losses
 
     def _adapt(self, embeddings: Tensor, instances: Sequence[Instances]) -> Tensor:
@@ -109,9 +111,9 @@ class AsyFOD(nn.Module):
         discrepancy = self.alignment(embeddings, division)
 
         storage = get_event_storage()
-        storage.put_scalar("asyfod/mmd", discrepancy.item())
+        put_later({"asyfod/mmd": discrepancy})
         for name, members in division._asdict().items():
-            storage.put_scalar(f"asyfod/num_{name}", members.sum().item())
+            storage.put_scalar(f"asyfod/num_{name}", len(members))
         # The projection starts random, so at first its gradient says little.
         ramp = min(1.0, (storage.iter + 1) / (self.ramp_steps + 1))
         return self.alpha * ramp * discrepancy

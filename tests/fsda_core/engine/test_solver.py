@@ -24,7 +24,7 @@ def test_the_average_covers_weights_and_statistics():
         model.weight.data.fill_(10 * step)
         model.running_var.fill_(10 * step)
         model.num_batches_tracked += 1
-        average.update(model, step)
+        average.update(step)
         decay = 0.9 * (1 - math.exp(-step / 2))
         expected = decay * expected + (1 - decay) * 10 * step
     assert average.model.weight.item() == pytest.approx(expected)

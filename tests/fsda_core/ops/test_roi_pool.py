@@ -2,8 +2,8 @@ import math
 
 import pytest
 import torch
+from torchvision.ops import roi_align
 
-from fsda_core.errors import UserError
 from fsda_core.ops import roi_avg_pool, roi_slice
 
 
@@ -20,16 +20,44 @@ def looped_pool(features, rois, scale):
     return torch.stack(rows)
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_matches_a_loop_for_boxes_on_and_off_a_strided_map(seed):
+def with_gradient(pool, features, *arguments):
+    features = features.detach().requires_grad_()
+    pooled = pool(features, *arguments)
+    weights = torch.linspace(-1, 2, pooled.numel(), device=pooled.device).view_as(pooled)
+    return pooled, *torch.autograd.grad((pooled * weights).sum(), features)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(("seed", "channels", "count"), [(0, 1, 1), (1, 4, 40), (2, 37, 70)])
+def test_matches_a_loop_on_and_off_a_strided_map(device, seed, channels, count, dtype):
     torch.manual_seed(seed)
-    features = torch.randn(3, 7, 9, 8, dtype=torch.float64).permute(0, 3, 1, 2)[:, ::2]
-    corners = torch.rand(40, 2) * 120 - 24
-    rois = torch.cat([torch.randint(3, (40, 1)), corners, corners + torch.rand(40, 2) * 40], 1)
-    expected = looped_pool(features, rois, 1 / 8)
-    torch.testing.assert_close(roi_avg_pool(features, rois, 1 / 8), expected)
+    features = torch.randn(3, 7, 9, 2 * channels, dtype=dtype).to(device).permute(0, 3, 1, 2)[:, ::2]
+    corners = torch.rand(count, 2) * 120 - 24
+    sizes = torch.rand(count, 2) * 48 - 8  # some are inverted
+    rois = torch.cat([torch.randint(3, (count, 1)), corners, corners + sizes], 1)
+    expected = with_gradient(looped_pool, features, rois, 1 / 8)
+    for boxes in (rois, rois.to(device).T.contiguous().T):
+        torch.testing.assert_close(with_gradient(roi_avg_pool, features, boxes, 1 / 8), expected)
     slices = roi_slice(features, rois, 1 / 8)
-    torch.testing.assert_close(torch.stack([view.mean((1, 2)) for view in slices]), expected)
+    torch.testing.assert_close(torch.stack([view.mean((1, 2)) for view in slices]), expected[0])
+
+
+def test_matches_torchvision_on_whole_cells(device):
+    features = torch.randn(2, 5, 8, 8, device=device)
+    rois = torch.tensor([[0, 8, 16, 40, 24], [1, 0, 0, 64, 64], [1, 0, 0, 64, 64.0]], device=device)
+    expected = with_gradient(
+        lambda x: roi_align(x, rois, 1, 1 / 8, aligned=True).flatten(1), features
+    )
+    torch.testing.assert_close(with_gradient(roi_avg_pool, features, rois, 1 / 8), expected)
+
+
+def test_a_large_offset_a_far_box_and_a_nan_elsewhere_do_no_harm(device):
+    features = 1e4 + torch.randn(1, 3, 60, 60, device=device)
+    features[0, :, 0, 0] = torch.nan
+    rois = torch.tensor([[0, 1, 1, 60, 60], [0, 1e30, 1e30, 3e38, 3e38], [0, -3e38, 5, 3e38, 6]])
+    expected = [features[0, :, 1:, 1:], features[0, :, 59:, 59:], features[0, :, 5:6]]
+    expected = torch.stack([region.double().mean((1, 2)) for region in expected])
+    torch.testing.assert_close(roi_avg_pool(features, rois, 1).double(), expected, rtol=3e-6, atol=0)
 
 
 def test_slices_are_views_and_whole_cells_take_no_neighbour():
@@ -39,29 +67,61 @@ def test_slices_are_views_and_whole_cells_take_no_neighbour():
     assert features[0, 0].nonzero().tolist() == [[2, 1], [2, 2]]
 
 
-def test_gradient():
-    torch.manual_seed(0)
-    features = torch.randn(2, 2, 4, 5, dtype=torch.float64, requires_grad=True)
+def test_gradcheck(device):
+    features = torch.randn(2, 2, 4, 5, dtype=torch.float64, device=device, requires_grad=True)
     rois = torch.tensor([[0, 1, 1, 9, 6], [1, -5, -5, 3, 3], [0, 2, 2, 2, 2.0]])
     assert torch.autograd.gradcheck(lambda x: roi_avg_pool(x, rois, 0.5), features)
 
 
-def test_no_boxes_give_an_empty_result_in_the_graph():
-    pooled = roi_avg_pool(torch.ones(2, 3, 4, 4, requires_grad=True), torch.empty(0, 5), 1.0)
+@pytest.mark.kernels_only
+def test_opcheck_and_the_second_derivative(device):
+    cells = torch.randn(2, 4, 5, 3, dtype=torch.float64, device=device, requires_grad=True)
+    regions = torch.tensor([[0, 1, 1, 4, 3], [1, 0, 0, 5, 4]], device=device)
+    torch.library.opcheck(torch.ops.fsda.region_means, (cells, regions))
+    means = torch.randn(2, 3, device=device, requires_grad=True)
+    torch.library.opcheck(torch.ops.fsda.spread_means, (means, regions, 2, 4, 5))
+    assert torch.autograd.gradgradcheck(
+        lambda x: torch.ops.fsda.region_means(x, regions) ** 2, cells, fast_mode=True
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_is_summed_in_float32(device, dtype):
+    features = torch.full((1, 2, 20, 20), 300, dtype=dtype, device=device)
+    with torch.autocast(device, dtype):
+        pooled, gradient = with_gradient(
+            roi_avg_pool, features, torch.tensor([[0, 0, 0, 20, 20]]), 1
+        )
+    torch.testing.assert_close(pooled.cpu(), torch.full((1, 2), 300.0))
+    assert gradient.dtype == dtype
+
+
+def test_no_boxes_give_an_empty_result_and_a_zero_gradient(device):
+    features = torch.ones(2, 3, 4, 4, device=device)
+    pooled, gradient = with_gradient(roi_avg_pool, features, torch.empty(0, 5), 1.0)
     assert pooled.shape == (0, 3)
-    assert pooled.requires_grad
+    assert torch.equal(gradient, 0 * features)
 
 
 @pytest.mark.parametrize(
-    "roi", [[2, 0, 0, 1, 1], [-1, 0, 0, 1, 1], [0.5, 0, 0, 1, 1], [0, 0, math.nan, 1, 1]]
+    "roi",
+    [
+        [2, 0, 0, 1, 1],
+        [-1, 0, 0, 1, 1],
+        [0.5, 0, 0, 1, 1],
+        [0, 0, math.nan, 1, 1],
+        [0, 0, 0, math.inf, 1],
+    ],
 )
-def test_bad_rois_raise(roi):
+def test_bad_rois_raise(device, roi):
+    rois = torch.tensor([roi], dtype=torch.float32, device=device)
     with pytest.raises(ValueError, match="rois"):
-        roi_avg_pool(torch.ones(2, 1, 4, 4), torch.tensor([roi], dtype=torch.float32), 1.0)
+        roi_avg_pool(torch.ones(2, 1, 4, 4, device=device), rois, 1.0)
 
 
-@pytest.mark.parametrize("choice", ["native", "fast"])
-def test_an_implementation_that_is_not_there_is_refused(monkeypatch, choice):
-    monkeypatch.setenv("FSDA_OPS", choice)
-    with pytest.raises(UserError, match=f"FSDA_OPS={choice}"):
-        roi_avg_pool(torch.ones(1, 1, 2, 2), torch.zeros(1, 5), 1.0)
+@pytest.mark.kernels_only
+def test_the_thread_count_changes_no_bit(device, with_threads):
+    features, corners = torch.randn(2, 8, 6, 6, device=device), 6 * torch.rand(200, 2)
+    rois = torch.cat([torch.randint(2, (200, 1)), corners, corners + 3], 1)
+    results = with_threads(lambda: with_gradient(roi_avg_pool, features, rois, 1))
+    torch.testing.assert_close(*results, rtol=0, atol=0)

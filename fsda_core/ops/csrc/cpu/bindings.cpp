@@ -1,0 +1,105 @@
+// torch's threads, and checks and allocation for step_kernels.h.
+#include <numeric>
+
+#include "../tensors.h"
+#include "parallel.h"
+#include "step_kernels.h"
+
+namespace fsda {
+
+void parallel_for(int64_t count, const std::function<void(int64_t)>& task) {
+  torch::stable::parallel_for(0, count, 1, [&](int64_t first, int64_t end) {
+    for (; first < end; ++first) task(first);
+  });
+}
+
+namespace {
+
+template <class Body>
+void for_storage(const Tensor& x, Body body) {
+  STD_TORCH_CHECK(x.numel() > 0, "fsda: nothing to normalise");
+  if (x.scalar_type() == ScalarType::BFloat16) return body(Bfloat16{});
+  STD_TORCH_CHECK(x.scalar_type() == ScalarType::Float, "fsda: expected float32 or bfloat16");
+  body(float{});
+}
+
+// Keeps the tensors alive that a Normalization points into.
+struct NormalizationInputs {
+  Tensor x;
+  std::vector<Tensor> vectors;
+  Normalization norm;
+
+  NormalizationInputs(const Tensor& input, std::initializer_list<Tensor> per_channel, double eps,
+                      int64_t activation)
+      : x(dense(input, input, {input.size(0), input.size(1)})) {
+    for (const Tensor& vector : per_channel) {
+      vectors.push_back(dense(vector, x, ScalarType::Float, {x.size(1)}));
+    }
+    norm = {x.size(0),        x.size(1),        Activation(activation), Data(vectors[0]),
+            Data(vectors[1]), Data(vectors[2]), Data(vectors[3]),       eps};
+  }
+};
+
+std::tuple<Tensor, Tensor> moments(Tensor x) {
+  const int64_t rows = x.size(0), channels = x.size(1);
+  x = dense(x, x, {rows, channels});
+  Tensor mean = new_empty(x, {channels}, ScalarType::Float);
+  Tensor variance = new_empty(x, {channels}, ScalarType::Float);
+  for_storage(x, [&](auto zero) {
+    channel_moments<decltype(zero)>(rows, channels, Data(x), Data(mean), Data(variance));
+  });
+  return {mean, variance};
+}
+
+Tensor normalize(Tensor x, Tensor mean, Tensor variance, Tensor weight, Tensor bias, double eps,
+                 int64_t activation) {
+  const NormalizationInputs in(x, {mean, variance, weight, bias}, eps, activation);
+  Tensor y = new_empty(x, x.sizes());
+  for_storage(x, [&](auto zero) { normalize_forward<decltype(zero)>(in.norm, Data(in.x), Data(y)); });
+  return y;
+}
+
+std::tuple<Tensor, Tensor, Tensor> normalize_gradients(Tensor dy, Tensor x, Tensor mean,
+                                                       Tensor variance, Tensor weight, Tensor bias,
+                                                       double eps, int64_t activation,
+                                                       bool of_batch) {
+  const NormalizationInputs in(x, {mean, variance, weight, bias}, eps, activation);
+  // The gradient of a concatenation's part is a slice of channels, which needs no copy.
+  const bool sliced = dy.sizes().equals(x.sizes()) && dy.scalar_type() == x.scalar_type() &&
+                      dy.stride(1) == 1 && dy.stride(0) > x.size(1);
+  if (!sliced) dy = dense(dy, x, {x.size(0), x.size(1)});
+  Tensor dx = new_empty(x, x.sizes());
+  Tensor dweight = new_empty(weight, weight.sizes()), dbias = new_empty(bias, bias.sizes());
+  for_storage(x, [&](auto zero) {
+    normalize_backward<decltype(zero)>(in.norm, of_batch, Data(in.x), Data(dy),
+                                       sliced ? dy.stride(0) : x.size(1), Data(dx), Data(dweight),
+                                       Data(dbias));
+  });
+  return {dx, dweight, dbias};
+}
+
+Tensor swap_boxes_(Tensor image, Tensor boxes, Tensor sigmas, Tensor pairs, Tensor peaks) {
+  const int64_t width = image.size(1), box_count = boxes.size(0), count = pairs.size(0);
+  STD_TORCH_CHECK(image.is_contiguous(), "fsda: the image must be contiguous");
+  image = dense(image, image, ScalarType::Byte, {image.size(0), width, 3});
+  boxes = dense(boxes, image, ScalarType::Long, {box_count, 4});
+  sigmas = dense(sigmas, image, ScalarType::Double, {box_count});
+  pairs = dense(pairs, image, ScalarType::Long, {count, 2});
+  peaks = dense(peaks, image, ScalarType::Double, {count});
+  Tensor origins = new_empty(boxes, {box_count});
+  const BoxSwaps swaps{width,        count,       Data(image), Data(boxes),
+                       Data(sigmas), Data(pairs), Data(peaks), Data(origins)};
+  std::iota(swaps.origins, swaps.origins + box_count, 0);
+  swap_boxes(swaps);
+  return origins;
+}
+
+STABLE_TORCH_LIBRARY_IMPL(fsda, CPU, library) {
+  library.impl("moments", TORCH_BOX(&moments));
+  library.impl("normalize", TORCH_BOX(&normalize));
+  library.impl("normalize_gradients", TORCH_BOX(&normalize_gradients));
+  library.impl("swap_boxes_", TORCH_BOX(&swap_boxes_));
+}
+
+}  // namespace
+}  // namespace fsda

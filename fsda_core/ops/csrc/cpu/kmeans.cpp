@@ -1,0 +1,57 @@
+#include "parallel.h"
+#include "vector_math.h"
+
+namespace fsda {
+namespace {
+
+// Sets the point's label, and returns its squared distance from that centre.
+template <class T>
+T assign(const Lloyd<T>& p, int64_t point) {
+  const auto squared_gap = [](auto u, auto v) { return (u - v) * (u - v); };
+  T least = 0;
+  for (int64_t c = 0; c < p.k; ++c) {
+    const T distance = sum_of<T>(p.d, squared_gap, p.points + point * p.d, p.centers + c * p.d);
+    if (c == 0 || distance < least) {
+      least = distance;
+      p.labels[point] = c;
+    }
+  }
+  return least;
+}
+
+}  // namespace
+
+template <class T>
+void run_lloyd(Context&, const Lloyd<T>& p) {
+  const Chunks chunks(p.n, 96);
+  for (int64_t iteration = 0; iteration < p.max_iter; ++iteration) {
+    // Each cluster's sum of points, then each one's count.
+    const auto sums = chunks.sum<T>(p.k * (p.d + 1), [&](int64_t first, int64_t end, T* partial) {
+      for (int64_t i = first; i < end; ++i) {
+        assign(p, i);
+        add_scaled<T>(p.d, 1, p.points + i * p.d, partial + p.labels[i] * p.d);
+        partial[p.k * p.d + p.labels[i]] += 1;
+      }
+    });
+    double shift = 0;
+    for (int64_t c = 0; c < p.k; ++c) {
+      const double count = sums[p.k * p.d + c];
+      if (count == 0) continue;
+#pragma omp simd reduction(+ : shift)
+      for (int64_t j = c * p.d; j < (c + 1) * p.d; ++j) {
+        const T center = sums[j] / count;
+        shift += (center - p.centers[j]) * (center - p.centers[j]);
+        p.centers[j] = center;
+      }
+    }
+    if (shift <= *p.settled) break;
+  }
+  *p.inertia = chunks.sum<double>(1, [&](int64_t first, int64_t end, double* partial) {
+    for (int64_t i = first; i < end; ++i) *partial += assign(p, i);
+  })[0];
+}
+
+template void run_lloyd(Context&, const Lloyd<float>&);
+template void run_lloyd(Context&, const Lloyd<double>&);
+
+}  // namespace fsda

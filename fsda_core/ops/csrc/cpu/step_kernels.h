@@ -1,0 +1,48 @@
+// Kernels that shorten a training step on the CPU, and have no CUDA twin.
+#pragma once
+
+#include <cstdint>
+
+namespace fsda {
+
+struct Bfloat16 {
+  uint16_t bits;
+};
+
+enum class Activation : int64_t { identity, relu, silu };
+
+// y = activation((x - mean) / deviation * weight + bias)
+// x is [rows,channels], of float or Bfloat16.
+struct Normalization {
+  int64_t rows, channels;
+  Activation activation;
+  const float *mean, *variance, *weight, *bias;
+  double eps;
+};
+
+// The variance is the biased one.
+template <class T>
+void channel_moments(int64_t rows, int64_t channels, const T* x, float* mean, float* variance);
+
+template <class T>
+void normalize_forward(const Normalization& norm, const T* x, T* y);
+
+// `of_batch`: the mean and variance are those of x, and pass gradient to it. The rows of dy are
+// `dy_stride` apart.
+template <class T>
+void normalize_backward(const Normalization& norm, bool of_batch, const T* x, const T* dy,
+                        int64_t dy_stride, T* dx, float* dweight, float* dbias);
+
+struct BoxSwaps {
+  int64_t width, count;
+  uint8_t* image;        // [height,width,3]
+  const int64_t* boxes;  // [K,4]: x0, y0, x1, y1, none empty or off the image
+  const double* sigmas;  // [K]
+  const int64_t* pairs;  // [count,2]
+  const double* peaks;   // [count]
+  int64_t* origins;      // [K], to be permuted
+};
+
+void swap_boxes(const BoxSwaps& swaps);
+
+}  // namespace fsda

@@ -1,0 +1,87 @@
+// No kernel uses atomics: every output has one writer, which adds its terms in a fixed order.
+#pragma once
+
+#include <algorithm>
+
+#include "../kernels.h"
+#ifdef __CUDACC__
+#include "launch.cuh"
+#endif
+
+namespace fsda {
+
+constexpr int kThreads = 256, kWarp = 32;
+
+// Kernels loop over their work in strides of the grid, so it need not cover it.
+inline int64_t blocks_for(int64_t threads) {
+  return std::clamp<int64_t>(ceil_div(threads, kThreads), 1, 4096);
+}
+
+template <class... Parameters, class... Arguments>
+void launch(Context& context, void (*kernel)(Parameters...), int64_t blocks, Arguments... arguments) {
+  launch_grid(kernel, unsigned(blocks), kThreads, context.stream, arguments...);
+}
+
+__device__ inline int64_t grid_thread() { return int64_t(blockIdx.x) * kThreads + threadIdx.x; }
+__device__ inline int64_t grid_threads() { return int64_t(gridDim.x) * kThreads; }
+
+// Every lane gets the same sum.
+template <class T>
+__device__ T warp_sum(T value) {
+  for (int mask = kWarp / 2; mask > 0; mask /= 2) value += __shfl_xor_sync(0xFFFFFFFF, value, mask);
+  return value;
+}
+
+// Every thread of the block must call this, and gets the same sum.
+__device__ inline double block_sum(double value) {
+  __shared__ double warps[kThreads / kWarp];
+  value = warp_sum(value);
+  __syncthreads();  // the previous call's readers are done
+  if (threadIdx.x % kWarp == 0) warps[threadIdx.x / kWarp] = value;
+  __syncthreads();
+  double sum = 0;
+  for (const double part : warps) sum += part;
+  return sum;
+}
+
+template <class T>
+__device__ double block_sum(const T* values, int64_t count) {
+  double sum = 0;
+  for (int64_t i = threadIdx.x; i < count; i += kThreads) sum += values[i];
+  return block_sum(sum);
+}
+
+// Many sums over the same points, each in chunks so that few sums still fill the device.
+template <class T>
+struct PointSums {
+  int64_t points, outputs, chunks;
+  T* partials;
+
+  PointSums(Context& context, int64_t points, int64_t outputs)
+      : points(points),
+        outputs(outputs),
+        chunks(std::min({ceil_div(points, 64), ceil_div(1 << 17, outputs), int64_t(256)})),
+        partials(context.scratch<T>(chunks * outputs)) {}
+
+  int64_t threads() const { return chunks * outputs; }
+
+  // terms_of(output) gives the function from a point to its term.
+  template <class Terms>
+  __device__ void accumulate(Terms terms_of) const {
+    for (int64_t index = grid_thread(); index < chunks * outputs; index += grid_threads()) {
+      const int64_t chunk = index / outputs, end = points * (chunk + 1) / chunks;
+      const auto term = terms_of(index % outputs);
+      T sum = 0;
+      for (int64_t i = points * chunk / chunks; i < end; ++i) sum += term(i);
+      partials[index] = sum;
+    }
+  }
+
+  __device__ double total(int64_t output) const {
+    double sum = 0;
+    for (int64_t chunk = 0; chunk < chunks; ++chunk) sum += partials[chunk * outputs + output];
+    return sum;
+  }
+};
+
+}  // namespace fsda

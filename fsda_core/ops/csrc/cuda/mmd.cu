@@ -1,0 +1,213 @@
+// The formulas are those of cpu/mmd.cpp. Here distances come from differences, which need no
+// centring, and a block writes only its own tile's gradient, so every pair is visited twice.
+#include <cmath>
+
+#include "common.cuh"
+
+namespace fsda {
+namespace {
+
+// A block is kSide x kSide threads, and each has kEach x kEach pairs of a tile, kSide apart.
+constexpr int kSide = 16, kEach = 4, kTile = kSide * kEach;
+constexpr int kDepth = 8;  // dimensions staged in shared memory at once
+static_assert(kSide * kSide == kThreads);
+
+template <class T>
+struct Tile {
+  int set, count;
+  int64_t first;  // among the points of both sets
+  const T* points;
+};
+
+template <class T>
+struct Plan {
+  Mmd<T> p;
+  int64_t total, x_tiles, tiles;
+  int64_t splits;       // blocks that share a tile's partners
+  double* squares;      // [d]: each dimension's sum of squared deviations
+  T* rates;             // 1 / bandwidth
+  double* kernel_sums;  // [2,tiles,splits]: against each set
+  T* gradients;         // [splits,total,d]
+
+  // Not an index into p.sets: a parameter indexed at run time is copied to local memory.
+  __device__ const T* point(int64_t i) const {
+    return i < p.sizes[0] ? p.sets[0] + i * p.d : p.sets[1] + (i - p.sizes[0]) * p.d;
+  }
+
+  __device__ int64_t size(int set) const { return set ? p.sizes[1] : p.sizes[0]; }
+  __device__ T* gradient(int set) const { return set ? p.gradients[1] : p.gradients[0]; }
+
+  __device__ Tile<T> tile(int64_t index) const {
+    const int set = index >= x_tiles;
+    const int64_t start = (index - set * x_tiles) * kTile, left = size(set) - start;
+    const int64_t first = set * p.sizes[0] + start;
+    return {set, int(left < kTile ? left : kTile), first, point(first)};
+  }
+};
+
+// A block for each dimension.
+template <class T>
+__global__ void measure_spread(Plan<T> plan) {
+  for (int64_t j = blockIdx.x; j < plan.p.d; j += gridDim.x) {
+    double sum = 0, square = 0;
+    for (int64_t i = threadIdx.x; i < plan.total; i += kThreads) {
+      const double offset = double(plan.point(i)[j]) - plan.point(0)[j];
+      sum += offset;
+      square += offset * offset;
+    }
+    sum = block_sum(sum);
+    square = block_sum(square);
+    if (threadIdx.x == 0) plan.squares[j] = square - sum * sum / plan.total;
+  }
+}
+
+template <class T>
+__global__ void choose_rates(Plan<T> plan) {
+  double unit = 1;
+  if (plan.p.min_unit > 0) {
+    unit = std::fmax(2 * block_sum(plan.squares, plan.p.d) / (plan.total - 1), plan.p.min_unit);
+  }
+  for (int64_t b = threadIdx.x; b < plan.p.bandwidth_count; b += kThreads) {
+    plan.rates[b] = 1 / (unit * plan.p.bandwidths[b]);
+  }
+}
+
+template <class T>
+__device__ void add_distances(const Tile<T>& a, const Tile<T>& b, int64_t d, T (&to)[kEach][kEach]) {
+  __shared__ T of_a[kDepth][kTile + 1], of_b[kDepth][kTile + 1];
+  const int row = threadIdx.x / kSide, column = threadIdx.x % kSide;
+  for (int64_t start = 0; start < d; start += kDepth) {
+    __syncthreads();
+    for (int index = threadIdx.x; index < kTile * kDepth; index += kThreads) {
+      const int i = index / kDepth, q = index % kDepth;
+      of_a[q][i] = i < a.count && start + q < d ? a.points[i * d + start + q] : 0;
+      of_b[q][i] = i < b.count && start + q < d ? b.points[i * d + start + q] : 0;
+    }
+    __syncthreads();
+    for (int q = 0; q < kDepth; ++q) {
+      for (int u = 0; u < kEach; ++u) {
+        for (int v = 0; v < kEach; ++v) {
+          const T gap = of_a[q][row + u * kSide] - of_b[q][column + v * kSide];
+          to[u][v] += gap * gap;
+        }
+      }
+    }
+  }
+}
+
+// gradient [a.count,d] += sum_j s_ij (b_j - a_i), or is set to that if `fresh`.
+template <class T>
+__device__ void add_gradient(const Tile<T>& a, const Tile<T>& b, int64_t d,
+                             const T (&slopes)[kTile][kTile + 1], bool fresh, T* gradient) {
+  const int row = threadIdx.x / kSide;
+  for (int64_t start = threadIdx.x % kSide; start < d; start += kTile) {
+    T own[kEach][kEach], sums[kEach][kEach] = {};
+    for (int u = 0; u < kEach; ++u) {
+      for (int v = 0; v < kEach; ++v) {
+        const int64_t i = row + u * kSide, q = start + v * kSide;
+        own[u][v] = i < a.count && q < d ? a.points[i * d + q] : 0;
+      }
+    }
+    for (int j = 0; j < b.count; ++j) {
+      for (int v = 0; v < kEach; ++v) {
+        const T other = start + v * kSide < d ? b.points[j * d + start + v * kSide] : 0;
+        for (int u = 0; u < kEach; ++u) sums[u][v] += slopes[row + u * kSide][j] * (other - own[u][v]);
+      }
+    }
+    for (int u = 0; u < kEach; ++u) {
+      for (int v = 0; v < kEach; ++v) {
+        const int64_t i = row + u * kSide, q = start + v * kSide;
+        if (i < a.count && q < d) gradient[i * d + q] = sums[u][v] + (fresh ? 0 : gradient[i * d + q]);
+      }
+    }
+  }
+}
+
+// A block for each tile and split.
+template <class T>
+__global__ void __launch_bounds__(kThreads) visit_pairs(Plan<T> plan) {
+  __shared__ T slopes[kTile][kTile + 1];
+  const int64_t split = blockIdx.x % plan.splits, d = plan.p.d;
+  const Tile<T> a = plan.tile(blockIdx.x / plan.splits);
+  double against_x = 0, against_y = 0;
+  for (int64_t partner = split; partner < plan.tiles; partner += plan.splits) {
+    const Tile<T> b = plan.tile(partner);
+    const T weight = (a.set == b.set ? 4.0 : -4.0) / plan.size(a.set) / plan.size(b.set);
+    T distances[kEach][kEach] = {}, kernel_sum = 0;
+    add_distances(a, b, d, distances);  // its barriers also wait for the last slopes' readers
+    for (int u = 0; u < kEach; ++u) {
+      for (int v = 0; v < kEach; ++v) {
+        const int i = threadIdx.x / kSide + u * kSide, j = threadIdx.x % kSide + v * kSide;
+        T slope = 0;
+        for (int64_t r = 0; r < plan.p.bandwidth_count && i < a.count && j < b.count; ++r) {
+          const T term = std::exp(-plan.rates[r] * distances[u][v]);
+          kernel_sum += term;
+          slope += plan.rates[r] * term;
+        }
+        slopes[i][j] = weight * slope;
+      }
+    }
+    (b.set ? against_y : against_x) += kernel_sum;
+    if (plan.gradient(a.set)) {
+      __syncthreads();
+      T* gradient = plan.gradients + (split * plan.total + a.first) * d;
+      add_gradient(a, b, d, slopes, partner == split, gradient);
+    }
+  }
+  against_x = block_sum(against_x);
+  against_y = block_sum(against_y);
+  if (threadIdx.x == 0) {
+    plan.kernel_sums[blockIdx.x] = against_x;
+    plan.kernel_sums[gridDim.x + blockIdx.x] = against_y;
+  }
+}
+
+template <class T>
+__global__ void merge_splits(Plan<T> plan) {
+  const int64_t entries = plan.total * plan.p.d, x_entries = plan.p.sizes[0] * plan.p.d;
+  for (int64_t index = grid_thread(); index < entries; index += grid_threads()) {
+    const int set = index >= x_entries;
+    if (!plan.gradient(set)) continue;
+    T sum = 0;
+    for (int64_t split = 0; split < plan.splits; ++split) sum += plan.gradients[split * entries + index];
+    plan.gradient(set)[index - set * x_entries] = sum;
+  }
+  if (blockIdx.x > 0) return;
+  const int64_t of_x = plan.x_tiles * plan.splits, of_all = plan.tiles * plan.splits;
+  const double n = plan.p.sizes[0], m = plan.p.sizes[1];
+  const double within_x = block_sum(plan.kernel_sums, of_x);
+  const double between = block_sum(plan.kernel_sums + of_all, of_x);
+  const double within_y = block_sum(plan.kernel_sums + of_all + of_x, of_all - of_x);
+  if (threadIdx.x == 0) {
+    *plan.p.value = within_x / (n * n) - 2 * between / (n * m) + within_y / (m * m);
+  }
+}
+
+}  // namespace
+
+template <class T>
+void run_mmd(Context& context, const Mmd<T>& p) {
+  const int64_t total = p.sizes[0] + p.sizes[1], x_tiles = ceil_div(p.sizes[0], kTile);
+  const int64_t tiles = x_tiles + ceil_div(p.sizes[1], kTile);
+  // A few hundred blocks fill a large GPU. Each split costs a copy of the gradient.
+  const int64_t splits = std::min(tiles, ceil_div(256, tiles));
+  const bool with_gradient = p.gradients[0] || p.gradients[1];
+  const Plan<T> plan{p,
+                     total,
+                     x_tiles,
+                     tiles,
+                     splits,
+                     context.scratch<double>(p.d),
+                     context.scratch<T>(p.bandwidth_count),
+                     context.scratch<double>(2 * tiles * splits),
+                     with_gradient ? context.scratch<T>(splits * total * p.d) : nullptr};
+  if (p.min_unit > 0) launch(context, measure_spread<T>, blocks_for(p.d * kThreads), plan);
+  launch(context, choose_rates<T>, 1, plan);
+  launch(context, visit_pairs<T>, tiles * splits, plan);
+  launch(context, merge_splits<T>, with_gradient ? blocks_for(total * p.d) : 1, plan);
+}
+
+template void run_mmd(Context&, const Mmd<float>&);
+template void run_mmd(Context&, const Mmd<double>&);
+
+}  // namespace fsda

@@ -1,0 +1,86 @@
+// What a backend implements: cpu/ and cuda/ each define all of it, for float and double. Arrays are
+// dense, row-major and on the backend's device. The Python wrappers define what the ops mean.
+#pragma once
+
+#include <cstdint>
+
+namespace fsda {
+
+class Context {
+ public:
+  void* stream = nullptr;  // a cudaStream_t
+
+  // Not initialised, and valid until the op returns.
+  template <class T>
+  T* scratch(int64_t count) {
+    return static_cast<T*>(allocate(count * sizeof(T)));
+  }
+
+ private:
+  virtual void* allocate(int64_t bytes) = 0;
+};
+
+// The far edges are exclusive.
+struct Region {
+  int64_t image, left, top, right, bottom;
+};
+
+struct Pooling {
+  int64_t images, height, width, channels, count;
+  const Region* regions;  // [count], none empty or off the map
+};
+
+template <class T>
+struct Lloyd {
+  int64_t n, d, k, max_iter;
+  const T* points;   // [n,d]
+  const T* settled;  // [1]: the summed squared shift at which to stop
+  T* centers;        // [k,d]: the start, then the result
+  int64_t* labels;   // [n]
+  T* inertia;        // [1]
+};
+
+template <class T>
+struct Em {
+  int64_t n, d, k, max_iter;
+  double tol;
+  bool full;
+  const T* points;  // [n,d]
+  const T* floor;   // [1]: added to every variance
+  // The start, then the result: [k], [k,d], and [k,d] or, if full, [k,d,d].
+  T *weights, *means, *covariances;
+};
+
+template <class T>
+struct Mmd {
+  int64_t sizes[2], d, bandwidth_count;
+  const T* sets[2];  // [size,d], neither empty
+  const T* bandwidths;
+  // If positive, the bandwidths are multiples of the mean squared distance, but at least of this.
+  double min_unit;
+  T* value;         // [1]
+  T* gradients[2];  // of the value in each set; null if not wanted
+};
+
+// [images,height,width,channels] -> [count,channels]
+template <class T>
+void pool_regions(Context& context, const Pooling& pooling, const T* map, T* means);
+
+// The adjoint of pool_regions.
+template <class T>
+void spread_regions(Context& context, const Pooling& pooling, const T* means, T* map);
+
+template <class T>
+void run_lloyd(Context& context, const Lloyd<T>& problem);
+
+template <class T>
+void run_em(Context& context, const Em<T>& problem);
+
+template <class T>
+void run_mmd(Context& context, const Mmd<T>& problem);
+
+constexpr double kLogTwoPi = 1.8378770664093453;
+
+inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+}  // namespace fsda

@@ -1,0 +1,69 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from fsda_core.ops.batch_norm import can_fuse, fused_batch_norm
+from fsda_core.ops.box_swap import swap_boxes
+
+
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+@pytest.mark.parametrize("activation", [nn.SiLU(), nn.ReLU(), nn.Identity(), nn.Tanh()])
+@pytest.mark.parametrize("shape", [(2, 1, 1, 1), (3, 7, 5, 9), (4, 32, 33, 17), (2, 600, 2, 3)])
+@pytest.mark.parametrize(
+    ("dtype", "offset", "training"),
+    [(torch.float32, 50, True), (torch.float32, 1, False), (torch.bfloat16, 1, True)],
+)
+def test_fused_batch_norm_matches_torch(device, activation, shape, dtype, offset, training):
+    ours = nn.BatchNorm2d(shape[1], eps=0.1, momentum=0.3).train(training)
+    for tensor in (*ours.parameters(), ours.running_mean, ours.running_var):
+        tensor.detach().uniform_(0.5, 2)
+    theirs = copy.deepcopy(ours).double()
+    x = (offset + 3 * torch.randn(shape)).to(dtype, memory_format=torch.channels_last)
+    exact = x.double().requires_grad_()
+    # As the gradient of one half of a concatenation.
+    dy = torch.randn(shape[0], *shape[2:], 2 * shape[1]).to(dtype).permute(0, 3, 1, 2).chunk(2, 1)[1]
+    assert can_fuse(x, ours)
+    y, expected = fused_batch_norm(x.requires_grad_(), ours, activation), activation(theirs(exact))
+    y.backward(dy)
+    expected.backward(dy.double())
+
+    def results(output, inputs, norm):
+        return [output, inputs.grad, norm.weight.grad, norm.bias.grad, *norm.buffers()]
+
+    assert y.dtype == dtype and y.is_contiguous(memory_format=torch.channels_last)
+    for a, b in zip(results(y, x, ours), results(expected, exact, theirs), strict=True):
+        tolerance = 3e-5 if dtype == torch.float32 else 0.03
+        assert (a - b).double().norm() <= tolerance * (b.double().norm() + 0.1)
+
+
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+def test_fused_batch_norm_rounds_as_torch_does_and_keeps_nans(device):
+    norm = nn.BatchNorm2d(40, eps=0).eval()
+    norm.weight.data.uniform_(-3, 3)[0] = torch.nan
+    x = torch.randn(2, 9, 9, 40).bfloat16().permute(0, 3, 1, 2)
+    expected = (x.float() * norm.weight[:, None, None]).bfloat16().relu()
+    y = fused_batch_norm(x, norm, nn.ReLU())
+    torch.testing.assert_close(y, expected, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+@pytest.mark.parametrize("sigma", [np.inf, 0.2, 3.0])
+def test_swapping_boxes_matches_opencv(device, sigma, monkeypatch):
+    rng = np.random.default_rng(0)
+    image = rng.integers(256, size=(60, 80, 3), dtype=np.uint8)
+    boxes = np.array([[0, 0, 31, 17], [20, 10, 29, 50], [79, 59, 80, 60], [40, 20, 80, 60]])
+    arguments = image, boxes, np.full(4, sigma), np.array([[0, 1], [2, 3], [1, 3]]), [1, 0.4, 0.8]
+    ours, origins = swap_boxes(*map(np.array, arguments))
+    monkeypatch.setenv("FSDA_OPS", "reference")
+    theirs, expected = swap_boxes(*map(np.array, arguments))
+    assert np.abs(ours.astype(int) - theirs).max() <= 2
+    assert origins.tolist() == expected.tolist() == ([0, 1, 2, 3] if sigma < 1 else [1, 3, 2, 0])
+
+
+def test_a_box_off_the_image_is_not_swapped():
+    image, boxes = np.zeros((8, 8, 3), np.uint8), np.array([[0, 0, 4, 4], [4, 4, 9, 8]])
+    with pytest.raises(ValueError, match="within the image"):
+        swap_boxes(image, boxes, np.ones(2), np.array([[0, 1]]), np.ones(1))
