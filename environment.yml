@@ -14,12 +14,16 @@ dependencies:
   - safetensors
   - scikit-learn
   - tabulate
+  - tifffile
+  - imagecodecs
+  - defusedxml
   - tqdm
   - ninja
   - pip
   - setuptools
   # Tests and checks
   - pytest
+  - pytest-xdist
   - selenium
   - ruff
   - mypy

@@ -1,5 +1,7 @@
 """What every command does around its work. Imports nothing heavy, so that `--help` is quick."""
 
+import ctypes
+import platform
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,9 +15,21 @@ _NO_DETECTRON2 = (
 )
 
 
+def keep_freed_memory() -> None:
+    """
+    glibc hands every large tensor back to the system, which then maps and clears its pages anew in
+    every step. This holds for the whole process, so only commands ask for it.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        m_trim_threshold, m_mmap_max = -1, -4
+        ctypes.CDLL(None).mallopt(m_trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(m_mmap_max, 0)
+
+
 @contextmanager
 def command() -> Iterator[None]:
     """Log to the console, and end a user's mistake with its message and a non-zero status."""
+    keep_freed_memory()
     try:
         with log_to_console():
             yield

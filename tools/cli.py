@@ -8,6 +8,7 @@ from importlib import import_module, metadata
 # Each command's script and summary.
 COMMANDS = {
     "adapt": ("adapt", "train a source detector and adapt it to a few target images"),
+    "benchmark": ("benchmark", "measure the speed of the ops, the detectors and the generator"),
     "factory": ("factory", "adapt a detector without its source data, through a generator"),
     "predict": ("predict", "detect objects in images, and draw them"),
     "train": ("train_net", "train or evaluate one config, with Detectron2's flags"),

@@ -42,7 +42,7 @@ class Cases:
     def at_scale(self, scale: float) -> Iterator[Case]:
         """1 is a batch of crowded images, and 0.1 one of street scenes."""
         points, side = round(200 * scale), round(10 * max(scale, 1) ** 0.5)
-        yield self.pooling(round(640 * scale), side)
+        yield self.pooling(IMAGES * round(40 * scale), side)
         yield self.clustering(points)
         yield self.mixture(points)
         yield self.discrepancy(points)
@@ -96,7 +96,7 @@ class Cases:
 
     def mixture(self, count: int, full: bool = False) -> Case:
         x, kind = self._points(count, WIDTH), "full" if full else "diag"
-        points = x.cpu().numpy().astype(np.float64 if full else np.float32)  # as fit_gmm does
+        points = (x.double() if full else x).cpu().numpy()  # as fit_gmm does
         floor = float(_VARIANCE_FLOOR * points.var(0).mean())
         precisions = 1 / (points.var(0) + floor)
 

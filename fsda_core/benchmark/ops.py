@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from tabulate import tabulate
 
+from ..errors import UserError
 from ..log import logger
 from ..ops import mmd
-from ..ops.native import is_native
 from .cases import OURS, WIDTH, Case, Cases, Results
 from .timing import describe_machine, seconds_of, take_turns
 
@@ -34,10 +34,12 @@ def benchmark_ops(
             unlike training's run too.
         compiled: whether the plain-torch peers also run under `torch.compile`.
     """
+    if not all(0.05 <= scale <= 100 for scale in scales):
+        raise UserError("Each scale must be from 0.05 to 100.")
     cases = Cases(device, compiled)
     groups = [cases.at_scale(scale) for scale in scales]
     groups += [cases.unlike_training()] if max(scales) >= 100 else []
-    machine = f"{describe_machine(device)}, {'native' if is_native(device) else 'reference'} ops"
+    machine = describe_machine(device)
     logger.info(f"{machine}. Milliseconds, with half the interquartile range:")
     rows = [_race(case) for case in chain(*groups)]
     points = round(200 * max(scales))

@@ -1,4 +1,4 @@
-"""The ops as someone who wants speed would write them in plain torch: without checks or stopping."""
+"""The ops in plain torch, written for speed: without checks, centring or a test for stopping."""
 
 import torch
 from torch import Tensor
@@ -62,7 +62,9 @@ def gram_mmd(x: Tensor, y: Tensor) -> Tensor:
     widest = 8 * (points - points.mean(0)).square().sum() / (len(points) - 1)
 
     def mean_kernel(u: Tensor, v: Tensor) -> Tensor:
-        distances = torch.addmm(u.square().sum(1, keepdim=True) + v.square().sum(1), u, v.T, alpha=-2)
+        distances = torch.addmm(
+            u.square().sum(1, keepdim=True) + v.square().sum(1), u, v.T, alpha=-2
+        )
         total = term = (distances / -widest).exp()
         for _ in range(4):
             term = term.square()

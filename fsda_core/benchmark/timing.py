@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from ..ops.native import is_native
+
 _LEAST_BURST_SECONDS = 0.02
 
 
@@ -49,7 +51,8 @@ def take_turns(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict[s
 def describe_machine(device: torch.device) -> str:
     cpu = f"{torch.get_num_threads()} threads with {torch.backends.cpu.get_cpu_capability()}"
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else cpu
-    return f"{name}, torch {torch.__version__}"
+    ops = "native" if is_native(device) else "reference"
+    return f"{name}, torch {torch.__version__}, {ops} ops"
 
 
 def _wait_for_gpu() -> None:

@@ -51,7 +51,7 @@ def add_core_config(cfg: CfgNode) -> None:
     # -1: none on a CPU, whose cores the model needs, and up to 8 beside a GPU.
     cfg.DATALOADER.NUM_WORKERS = -1
     # The most memory that decoded images may take, over all workers of a process.
-    cfg.DATALOADER.CACHE_MB = 512
+    cfg.DATALOADER.CACHE_MB = 1024
 
     cfg.INPUT.FORMAT = "RGB"
     # YOLOv5 scales images so that their long side has this length, a multiple of 32. SSD squeezes

@@ -1,11 +1,13 @@
 """Deterministic operations on a :class:`Sample`. A detector's recipe draws their parameters."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import cv2
 import numpy as np
+import torch
 from PIL import Image
+from torch.nn import functional as F
 
 from .sample import Sample
 
@@ -25,10 +27,11 @@ def mosaic(tiles: Sequence[Sample], side: int, meeting_point: tuple[int, int]) -
         height, width = tile.image.shape[:2]
         left = meeting_point[0] - (width if index % 2 == 0 else 0)
         top = meeting_point[1] - (height if index < 2 else 0)
-        x0, y0, x1, y1 = np.clip([left, top, left + width, top + height], 0, side)
+        x0, y0, x1, y1 = max(left, 0), max(top, 0), min(left + width, side), min(top + height, side)
         canvas[y0:y1, x0:x1] = tile.image[y0 - top : y1 - top, x0 - left : x1 - left]
-        placed.append(_cropped(tile, canvas, tile.boxes + np.tile([left, top], 2)))
-    return _combined(canvas, placed)
+        placed.append(replace(tile, boxes=tile.boxes + np.array([left, top, left, top])))
+    whole = _combined(canvas, placed)
+    return _cropped(whole, canvas, whole.boxes)
 
 
 def grid(tiles: Sequence[Sample], columns: int) -> Sample:
@@ -57,16 +60,26 @@ def zoom_and_shift(sample: Sample, side: int, scale: float, shift: np.ndarray) -
     return _cropped(sample, image, sample.boxes * scale + np.tile(offset, 2))
 
 
-def view(sample: Sample, window: np.ndarray, side: int, fill: tuple[int, int, int]) -> Sample:
-    """What lies in `window` (x0, y0, x1, y1), which may reach past the image, as a square."""
+def view(
+    sample: Sample,
+    window: np.ndarray,
+    side: int,
+    fill: tuple[int, int, int],
+    recolour: Callable[[np.ndarray], np.ndarray] | None = None,
+) -> Sample:
+    """
+    What lies in `window` (x0, y0, x1, y1), which may reach past the image, as a square. `recolour`
+    gets the visible pixels, which are fewer than the image's, and not the fill.
+    """
     scale = np.tile(side / (window[2:] - window[:2]), 2)
     visible = window.round().clip(0, np.tile(sample.image.shape[1::-1], 2)).astype(int)
     placed = ((visible - np.tile(window[:2], 2)) * scale).round().clip(0, side).astype(int)
-    canvas = np.tile(np.array(fill, np.uint8), (side, side, 1))
+    canvas = np.tile(np.array([[fill] * side], np.uint8), (side, 1, 1))
     if (visible[2:] > visible[:2]).all() and (placed[2:] > placed[:2]).all():
-        size = tuple(placed[2:] - placed[:2])
-        part = Image.fromarray(sample.image).resize(size, Image.Resampling.BILINEAR, tuple(visible))
-        canvas[placed[1] : placed[3], placed[0] : placed[2]] = np.asarray(part)
+        size = tuple((placed[2:] - placed[:2]).tolist())
+        pixels = _resized(sample.image[visible[1] : visible[3], visible[0] : visible[2]], size)
+        pixels = recolour(pixels) if recolour else pixels
+        canvas[placed[1] : placed[3], placed[0] : placed[2]] = pixels
         scale = np.tile((placed[2:] - placed[:2]) / (visible[2:] - visible[:2]), 2)
     moved = (sample.boxes - np.tile(visible[:2], 2)) * scale + np.tile(placed[:2], 2)
     return _cropped(sample, canvas, moved)
@@ -93,6 +106,13 @@ def flip(sample: Sample, horizontal: bool) -> Sample:
     boxes = sample.boxes.copy()
     boxes[:, edges] = sample.image.shape[axis] - sample.boxes[:, edges[::-1]]
     return replace(sample, image=cv2.flip(sample.image, axis), boxes=boxes)
+
+
+def _resized(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Pillow's bilinear filter, which torch has vectorised."""
+    pixels = torch.tensor(image).permute(2, 0, 1)[None]
+    resized = F.interpolate(pixels, size[::-1], mode="bilinear", antialias=True)
+    return np.ascontiguousarray(resized[0].permute(1, 2, 0))
 
 
 def _cropped(sample: Sample, image: np.ndarray, moved_boxes: np.ndarray) -> Sample:

@@ -28,4 +28,5 @@ class MovingAverage(Generic[Model]):
         decay = self.decay * (1 - math.exp(-step / self.ramp_steps))
         torch._foreach_lerp_(self._averages, self._currents, 1 - decay)
         if self._counters:
-            torch._foreach_copy_(*zip(*self._counters, strict=True))
+            copies, counters = zip(*self._counters, strict=True)
+            torch._foreach_copy_(copies, counters)

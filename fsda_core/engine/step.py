@@ -26,7 +26,9 @@ class TrainingStep:
         self.average = MovingAverage(detector, cfg.SOLVER.EMA.DECAY, cfg.SOLVER.EMA.RAMP_ITERS)
         self.dtype = training_dtype(cfg)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
-        self._parallel_model = DistributedDataParallel(model) if comm.get_world_size() > 1 else model
+        self._parallel_model = (
+            DistributedDataParallel(model) if comm.get_world_size() > 1 else model
+        )
 
     def __call__(self, batch: Batch, step: int) -> None:
         """`step` counts from 0."""
@@ -50,7 +52,7 @@ class TrainingStep:
         for group in self.optimizer.param_groups:
             group["lr"] = rate * group["lr_factor"]
         self.scaler.unscale_(self.optimizer)
-        norm = nn.utils.clip_grad_norm_(self.parameters, self.cfg.SOLVER.MAX_GRAD_NORM, foreach=True)
+        norm = nn.utils.clip_grad_norm_(self.parameters, self.cfg.SOLVER.MAX_GRAD_NORM)
         if not self.scaler.is_enabled():  # which expects an overflow at times, and skips that step
             put_later({"gradient_norm": norm})
         self.scaler.step(self.optimizer)

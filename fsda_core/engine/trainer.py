@@ -241,8 +241,12 @@ class Trainer(TrainerBase):
             self._finish()
         else:
             if done % self.cfg.SOLVER.CHECKPOINT_PERIOD == 0:
-                parts = {name: part.state_dict() for name, part in self.step.stateful_parts().items()}
-                self.folder.save_progress(self.step.average.model, {"iteration": self.iter, **parts})
+                parts = {
+                    name: part.state_dict() for name, part in self.step.stateful_parts().items()
+                }
+                self.folder.save_progress(
+                    self.step.average.model, {"iteration": self.iter, **parts}
+                )
             if not score_period or done % score_period:
                 return
             self._score()

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from ..data.dataset import Record
 from ..data.images import read_image
-from ..modeling.batch_norm import fold_batch_norms
+from ..modeling.fusion import fold_batch_norms
 
 
 def detect(cfg: CfgNode, detector: nn.Module, records: Sequence[Record]) -> Iterator[Instances]:

@@ -5,6 +5,7 @@ from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY, build_mod
 from ..config import require
 from .detector import Detector
 from .detectron2_detector import Detectron2Detector
+from .fusion import use_cpu_kernels
 
 
 def detector_type(cfg: CfgNode) -> type[Detector]:
@@ -22,4 +23,4 @@ def build_detector(cfg: CfgNode) -> Detector:
     if detector_type(cfg) is Detectron2Detector:
         return Detectron2Detector(cfg)
     require(cfg, "INPUT.FORMAT", cfg.INPUT.FORMAT == "RGB", "'RGB'")
-    return build_model(cfg).to(memory_format=torch.channels_last)
+    return use_cpu_kernels(build_model(cfg).to(memory_format=torch.channels_last))

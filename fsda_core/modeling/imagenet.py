@@ -9,7 +9,6 @@ from detectron2.modeling import Backbone
 from torch import Tensor, nn
 
 from ..errors import UserError
-from .batch_norm import fuse_timm_norms
 
 
 class ImageNetBackbone(Backbone):
@@ -34,7 +33,6 @@ class TimmBackbone(ImageNetBackbone):
         super().__init__()
         self.name = name
         self.body = create_timm_model(name, pretrained=False, features_only=True)
-        fuse_timm_norms(self.body)
         info = self.body.feature_info
         last_of_stride = {stride: index for index, stride in enumerate(info.reduction())}
         any_size = not self.body.pretrained_cfg.get("fixed_input_size")

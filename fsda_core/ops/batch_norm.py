@@ -1,4 +1,4 @@
-"""Batch norm and its activation in one pass on the CPU, where apart they take a third of a step."""
+"""Batch norm and its activation in one pass. Apart, they take a quarter of a CPU's step."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from .native import is_native
+from .native import suits_step_kernels
 
 # As in csrc/cpu/step_kernels.h.
 _ACTIVATIONS: dict[type[nn.Module], int] = {nn.Identity: 0, nn.ReLU: 1, nn.SiLU: 2}
@@ -16,23 +16,19 @@ _INPUTS = "Tensor x, Tensor mean, Tensor variance, Tensor weight, Tensor bias, f
 torch.library.define("fsda::moments", "(Tensor x) -> (Tensor, Tensor)")
 torch.library.define("fsda::normalize", f"({_INPUTS}) -> Tensor")
 torch.library.define(
-    "fsda::normalize_gradients", f"(Tensor dy, {_INPUTS}, bool of_batch) -> (Tensor, Tensor, Tensor)"
+    "fsda::normalize_gradients",
+    f"(Tensor dy, {_INPUTS}, bool of_batch) -> (Tensor, Tensor, Tensor)",
 )
 
 
 def can_fuse(x: Tensor, norm: nn.BatchNorm2d) -> bool:
     return (
-        # A tracer or compiler must see torch's own operators.
-        not (torch.compiler.is_compiling() or torch.jit.is_tracing())
-        and x.is_cpu
-        and x.dtype in (torch.float32, torch.bfloat16)
+        suits_step_kernels(x)
         and x.numel() > x.shape[1]
-        and x.is_contiguous(memory_format=torch.channels_last)
         and norm.affine
         and norm.weight.dtype == torch.float32
         and norm.track_running_stats
         and norm.momentum is not None
-        and is_native(x.device)
     )
 
 

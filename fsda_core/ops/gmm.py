@@ -10,8 +10,8 @@ from .native import is_native
 
 torch.library.define(
     "fsda::em",
-    "(Tensor points, Tensor weights, Tensor means, Tensor covariances, Tensor floor, int max_iter, "
-    "float tol) -> (Tensor, Tensor, Tensor)",
+    "(Tensor points, Tensor means, bool full, int max_iter, float tol, float variance_floor) "
+    "-> (Tensor, Tensor, Tensor)",
 )
 
 
@@ -27,7 +27,6 @@ class GaussianMixture(NamedTuple):
             return _joint_log_prob(self, y).logsumexp(0)
 
 
-@torch.no_grad()
 def fit_gmm(
     x: Tensor,
     k: int,
@@ -55,48 +54,45 @@ def fit_gmm(
         raise ValueError(f"covariance must be 'diag' or 'full', not {covariance!r}")
     if not variance_floor > 0:
         raise ValueError(f"variance_floor must be positive, not {variance_floor}")
-    full = covariance == "full"
     means = kmeans(x, k).centers if init is None else init
-    dtype = x.dtype
+    em = torch.ops.fsda.em.default if is_native(x.device) else _em
+    if covariance == "diag":
+        return GaussianMixture(*em(x, means, False, max_iter, tol, variance_floor))
     # Few points in many dimensions give covariances that float32 cannot factorise.
-    x = x.double() if full else x
-    with full_precision(x):
-        origin = x.mean(0)
-        x = x - origin
-        variances = torch.linalg.vecdot(x, x, dim=0) / len(x)
-        floor = variance_floor * torch.where(variances.any(), variances.mean(), 1.0)
-        spread = (variances + floor).expand(k, -1)
-        start = x.new_full((k,), 1 / k), means - origin, spread.diag_embed() if full else spread
-        em = torch.ops.fsda.em if is_native(x.device) else _em
-        weights, means, covariances = em(x, *start, floor, max_iter, tol)
-    # Full covariances stay in float64 for the same reason: rounding can make them indefinite.
-    return GaussianMixture(weights.to(dtype), (means + origin).to(dtype), covariances)
+    weights, means, covariances = em(
+        x.double(), means.double(), True, max_iter, tol, variance_floor
+    )
+    return GaussianMixture(weights.to(x.dtype), means.to(x.dtype), covariances)
 
 
 def _em(
-    x: Tensor,
-    weights: Tensor,
-    means: Tensor,
-    covariances: Tensor,
-    floor: Tensor,
-    max_iter: int,
-    tol: float,
+    x: Tensor, means: Tensor, full: bool, max_iter: int, tol: float, variance_floor: float
 ) -> GaussianMixture:
-    """The reference. `x` is centred."""
-    mixture, previous = GaussianMixture(weights, means, covariances), -math.inf
-    for _ in range(max_iter):
-        joint = _joint_log_prob(mixture, x)
-        mixture = _maximise(x, joint.softmax(0), floor, full=covariances.ndim == 3)
-        likelihood = joint.logsumexp(0).mean().item()
-        if abs(likelihood - previous) < tol:
-            break
-        previous = likelihood
-    return mixture
+    """The reference."""
+    with full_precision(x):
+        k, origin = len(means), x.mean(0)
+        x = x - origin
+        variances = x.square().mean(0)
+        floor = variance_floor * torch.where(variances.any(), variances.mean(), 1.0)
+        start = (variances + floor).repeat(k, 1)
+        mixture = GaussianMixture(
+            x.new_full((k,), 1 / k), means - origin, start.diag_embed() if full else start
+        )
+        previous = -math.inf
+        for _ in range(max_iter):
+            joint = _joint_log_prob(mixture, x)
+            mixture = _maximise(x, joint.softmax(0), floor, full)
+            likelihood = joint.logsumexp(0).mean().item()
+            if abs(likelihood - previous) < tol:
+                break
+            previous = likelihood
+        return mixture._replace(means=mixture.means + origin)
 
 
 @torch.library.register_fake("fsda::em")
-def _(x: Tensor, weights: Tensor, means: Tensor, covariances: Tensor, *_: object) -> tuple:
-    return tuple(x.new_empty(part.shape) for part in (weights, means, covariances))
+def _(x: Tensor, means: Tensor, full: bool, *_: float) -> tuple[Tensor, ...]:
+    k, d = means.shape
+    return x.new_empty(k), x.new_empty(k, d), x.new_empty((k, d, d) if full else (k, d))
 
 
 def _joint_log_prob(mixture: GaussianMixture, x: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from .native import is_native
 
 torch.library.define(
     "fsda::lloyd",
-    "(Tensor points, Tensor centers, Tensor settled, int max_iter) -> (Tensor, Tensor, Tensor)",
+    "(Tensor points, Tensor centers, int max_iter, float tol) -> (Tensor, Tensor, Tensor)",
 )
 
 
@@ -20,7 +20,6 @@ class KMeansResult(NamedTuple):
     inertia: Tensor  # the sum of squared distances to those centres
 
 
-@torch.no_grad()
 def kmeans(
     x: Tensor, k: int, init: Tensor | None = None, max_iter: int = 100, tol: float = 1e-4
 ) -> KMeansResult:
@@ -36,43 +35,41 @@ def kmeans(
         tol: stop once the centres' summed squared shift is at most `tol` times the mean variance.
     """
     x, init = checked_points(x, k, init)
+    lloyd = torch.ops.fsda.lloyd.default if is_native(x.device) else _lloyd
+    return KMeansResult(*lloyd(x, _plus_plus(x, k) if init is None else init, max_iter, tol))
+
+
+def _lloyd(x: Tensor, centers: Tensor, max_iter: int, tol: float) -> tuple[Tensor, ...]:
+    """The reference."""
     with full_precision(x):
         origin = x.mean(0)
-        x = x - origin
-        start = _plus_plus(x, k) if init is None else init - origin
-        settled = tol / x.numel() * x.flatten().dot(x.flatten())
-        lloyd = torch.ops.fsda.lloyd if is_native(x.device) else _lloyd
-        centers, labels, inertia = lloyd(x, start, settled, max_iter)
-        return KMeansResult(centers + origin, labels, inertia)
-
-
-def _lloyd(x: Tensor, centers: Tensor, settled: Tensor, max_iter: int) -> tuple[Tensor, ...]:
-    """The reference. `x` is centred."""
-    for _ in range(max_iter):
-        members = F.one_hot(squared_distances(x, centers).argmin(1), len(centers)).to(x.dtype)
-        counts = members.sum(0)[:, None]
-        previous = centers
-        centers = torch.where(counts > 0, members.T @ x / counts.clamp(min=1), centers)
-        if (centers - previous).square().sum() <= settled:
-            break
-    labels = squared_distances(x, centers).argmin(1)
-    return centers, labels, (x - centers[labels]).square().sum()
+        x, centers = x - origin, centers - origin
+        settled = tol * x.square().mean()
+        for _ in range(max_iter):
+            members = F.one_hot(squared_distances(x, centers).argmin(1), len(centers)).to(x.dtype)
+            counts = members.sum(0)[:, None]
+            previous = centers
+            centers = torch.where(counts > 0, members.T @ x / counts.clamp(min=1), centers)
+            if (centers - previous).square().sum() <= settled:
+                break
+        labels = squared_distances(x, centers).argmin(1)
+        return centers + origin, labels, (x - centers[labels]).square().sum()
 
 
 @torch.library.register_fake("fsda::lloyd")
-def _(points: Tensor, centers: Tensor, settled: Tensor, max_iter: int) -> tuple[Tensor, ...]:
+def _(points: Tensor, centers: Tensor, max_iter: int, tol: float) -> tuple[Tensor, ...]:
     labels = points.new_empty(len(points), dtype=torch.int64)
     return points.new_empty(centers.shape), labels, points.new_empty(())
 
 
 def checked_points(x: Tensor, k: int, init: Tensor | None) -> tuple[Tensor, Tensor | None]:
     """Validate the arguments that K-means and EM share, and bring them to one precision."""
-    x = as_points(x, "x")
+    x = as_points(x.detach(), "x")
     if len(x) == 0 or k < 1:
         raise ValueError(f"need at least one point and one cluster, not {len(x)} and {k}")
     if init is not None and init.shape != (k, x.shape[1]):
         raise ValueError(f"init must have shape [{k}, {x.shape[1]}], not {list(init.shape)}")
-    return x, None if init is None else init.to(x)
+    return x, None if init is None else init.detach().to(x)
 
 
 def _plus_plus(x: Tensor, k: int) -> Tensor:

@@ -6,10 +6,10 @@ from torch import Tensor
 
 from ..devices import send
 from ._common import as_points, full_precision, squared_distances
-from .native import is_native
+from .native import differentiable, is_native
 
 # Falling, so that the CPU kernel gets each term by squaring the one before.
-_BANDWIDTH_FACTORS = (4.0, 2.0, 1.0, 0.5, 0.25)
+_BANDWIDTH_FACTORS = torch.tensor([4.0, 2.0, 1.0, 0.5, 0.25])
 _MIN_MEAN_DISTANCE = 1e-12  # identical points would give a bandwidth of zero
 
 # Returns the value with its gradients, which share most of the work, so backward only scales them.
@@ -38,12 +38,12 @@ def mmd(x: Tensor, y: Tensor, bandwidths: Sequence[float] | Tensor | None = None
     native = is_native(x.device)
     x = as_points(x, "x")
     y = as_points(y, "y", x.shape[1])
-    dtype = torch.promote_types(x.dtype, y.dtype)
-    x, y = x.to(dtype), y.to(dtype)
+    if x.dtype != y.dtype:
+        x, y = x.double(), y.double()
     if bandwidths is None:
-        widths, min_unit = torch.tensor(_BANDWIDTH_FACTORS, dtype=dtype), _MIN_MEAN_DISTANCE
+        widths, min_unit = _BANDWIDTH_FACTORS.to(x.dtype), _MIN_MEAN_DISTANCE
     else:
-        widths, min_unit = torch.as_tensor(bandwidths, dtype=dtype).detach().flatten(), 0.0
+        widths, min_unit = torch.as_tensor(bandwidths, dtype=x.dtype).detach().flatten(), 0.0
         if len(widths) == 0 or not (widths > 0).all():
             raise ValueError(f"bandwidths must be positive, not {widths.tolist()}")
         widths = widths.sort(descending=True).values
@@ -53,7 +53,7 @@ def mmd(x: Tensor, y: Tensor, bandwidths: Sequence[float] | Tensor | None = None
     if not native:
         return _mmd(x, y, widths, min_unit)
     wanted = (points.requires_grad and torch.is_grad_enabled() for points in (x, y))
-    return torch.ops.fsda.mmd(x, y, widths, min_unit, *wanted)[0]
+    return _native_mmd(x, y, widths, min_unit, *wanted)[0]
 
 
 def _mmd(x: Tensor, y: Tensor, bandwidths: Tensor, min_unit: float) -> Tensor:
@@ -102,4 +102,4 @@ def _scale_gradients(ctx: Any, factor: Tensor | None, *_: None) -> tuple[Tensor 
     return *scaled, None, None, None, None
 
 
-torch.library.register_autograd("fsda::mmd", _scale_gradients, setup_context=_save_gradients)
+_native_mmd = differentiable("mmd", _save_gradients, _scale_gradients)

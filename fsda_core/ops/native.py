@@ -1,10 +1,14 @@
 """Loading the compiled kernels, and choosing between them and the references: `FSDA_OPS`."""
 
 import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
+from typing import Any
 
 import torch
+from torch import Tensor
 from torch.utils.data import get_worker_info
 
 from ..errors import UserError
@@ -31,12 +35,53 @@ def is_native(device: torch.device) -> bool:
     return False
 
 
+def suits_step_kernels(x: Tensor) -> bool:
+    """Whether a layer with this `[N,C,H,W]` input can use the kernels that only the CPU has."""
+    return (
+        # A tracer or compiler must see torch's own operators.
+        not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+        and x.is_cpu
+        and x.dtype in (torch.float32, torch.bfloat16)
+        and x.is_contiguous(memory_format=torch.channels_last)
+        and is_native(x.device)
+    )
+
+
+@contextmanager
+def using(choice: str) -> Iterator[None]:
+    """As if `FSDA_OPS` were `choice`."""
+    before, os.environ["FSDA_OPS"] = os.environ.get("FSDA_OPS", ""), choice
+    try:
+        yield
+    finally:
+        os.environ["FSDA_OPS"] = before
+
+
+def differentiable(name: str, save: Callable, backward: Callable) -> Callable:
+    """
+    Register an op's gradient, and return a quicker way to call it. Autograd through the dispatcher
+    spends as long in Python as the kernels take for a batch of few boxes.
+    """
+    op = getattr(torch.ops.fsda, name).default
+    torch.library.register_autograd(op, backward, setup_context=save)
+
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            output = op(*inputs)
+        save(ctx, inputs, output)
+        return output
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    function: Any = type(name, (torch.autograd.Function,), methods)
+    return lambda *inputs: (op if torch.compiler.is_compiling() else function.apply)(*inputs)
+
+
 def library_file(device_type: str) -> str | None:
     name = f"_{device_type}"
     if device_type == "cpu":
         name = _CPU_LIBRARIES.get(torch.backends.cpu.get_cpu_capability(), name)
     spec = find_spec(f"{__package__}.{name}")
-    return spec and spec.origin
+    return spec.origin if spec else None
 
 
 @cache

@@ -1,14 +1,14 @@
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from ..devices import send
 from ._common import at_least_float32, full_precision
-from .native import is_native
+from .native import differentiable, is_native
 
+torch.library.define("fsda::regions", "(Tensor rois, int n, int h, int w, float scale) -> Tensor")
 # Maps are [N,H,W,C], and regions as _regions gives them. Each op is the other's gradient.
 torch.library.define("fsda::region_means", "(Tensor map, Tensor regions) -> Tensor")
 torch.library.define(
@@ -33,7 +33,7 @@ def roi_avg_pool(features: Tensor, rois: Tensor, spatial_scale: float) -> Tensor
         `[K,C]`, in at least float32.
     """
     regions = send(_regions(features, rois, spatial_scale), features.device)
-    region_means = torch.ops.fsda.region_means if is_native(features.device) else _region_means
+    region_means = _native_means if is_native(features.device) else _region_means
     return region_means(at_least_float32(features).permute(0, 2, 3, 1), regions)
 
 
@@ -53,18 +53,21 @@ def _regions(features: Tensor, rois: Tensor, spatial_scale: float) -> Tensor:
         raise ValueError(f"rois must have shape [K, 5], not {list(rois.shape)}")
     if not 0 < spatial_scale < float("inf"):
         raise ValueError(f"spatial_scale must be positive, not {spatial_scale}")
-    # In NumPy, whose calls cost a fifth of torch's: for a batch's boxes that is most of the time.
-    columns = at_least_float32(rois.detach()).cpu().numpy().T.copy()
-    if not np.isfinite(columns).all():
+    rois, (images, _, height, width) = at_least_float32(rois.detach()).cpu(), features.shape
+    if is_native(rois.device) and not torch.compiler.is_compiling():
+        regions = torch.ops.fsda.regions.default(rois, images, height, width, spatial_scale)
+        if regions.shape == rois.shape:  # else a box is invalid
+            return regions
+    if not rois.isfinite().all():
         raise ValueError("rois must be finite")
-    image = columns[:1]
-    if ((image < 0) | (image >= len(features)) | (image != np.floor(image))).any():
-        raise ValueError(f"rois' image indices must be integers from 0 to {len(features) - 1}")
+    image = rois[:, :1]
+    if ((image < 0) | (image >= images) | (image != image.floor())).any():
+        raise ValueError(f"rois' image indices must be integers from 0 to {images - 1}")
 
-    size = np.array([[features.shape[3]], [features.shape[2]]], columns.dtype)
-    near = np.minimum(np.maximum(np.floor(columns[1:3] * spatial_scale), 0), size - 1)
-    far = np.maximum(np.minimum(np.ceil(columns[3:] * spatial_scale), size), near + 1)
-    return torch.from_numpy(np.concatenate([image, near, far]).T.astype(np.int64, order="C"))
+    size = rois.new_tensor([width, height])
+    near = (rois[:, 1:3] * spatial_scale).floor().clamp(min=0).minimum(size - 1)
+    far = (rois[:, 3:5] * spatial_scale).ceil().minimum(size).maximum(near + 1)
+    return torch.cat([image, near, far], dim=1).long()
 
 
 def _region_means(cells: Tensor, regions: Tensor) -> Tensor:
@@ -98,12 +101,12 @@ def _save_regions(ctx: Any, inputs: tuple, output: Tensor) -> None:
 
 
 def _spread_gradient(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    return torch.ops.fsda.spread_means(gradient, *ctx.saved_tensors, *ctx.extent), None
+    return _native_spread(gradient, *ctx.saved_tensors, *ctx.extent), None
 
 
 def _pool_gradient(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    return torch.ops.fsda.region_means(gradient, *ctx.saved_tensors), None, None, None, None
+    return _native_means(gradient, *ctx.saved_tensors), None, None, None, None
 
 
-torch.library.register_autograd("fsda::region_means", _spread_gradient, setup_context=_save_regions)
-torch.library.register_autograd("fsda::spread_means", _pool_gradient, setup_context=_save_regions)
+_native_means = differentiable("region_means", _save_regions, _spread_gradient)
+_native_spread = differentiable("spread_means", _save_regions, _pool_gradient)

@@ -1,4 +1,4 @@
-from dataclasses import replace
+from functools import partial
 
 import cv2
 import numpy as np
@@ -31,9 +31,8 @@ class SSDAugmentation:
         window = _choose_crop(np.concatenate([corner, corner + canvas]), first.boxes, rng)
         kept = _centres_inside(first.boxes, window[None])[0]
         sample = Sample(first.image, first.boxes[kept], first.classes[kept], first.domains[kept])
-        if self.distort_colours:
-            sample = replace(sample, image=self._recoloured(sample.image, rng))
-        sample = transforms.view(sample, window, self.side, _MEAN_COLOUR)
+        recolour = partial(self._recoloured, rng=rng) if self.distort_colours else None
+        sample = transforms.view(sample, window, self.side, _MEAN_COLOUR, recolour)
         if self.flip != "none" and rng.random() < 0.5:
             sample = transforms.flip(sample, horizontal=self.flip == "horizontal")
         return sample
@@ -47,7 +46,7 @@ class SSDAugmentation:
         hsv = cv2.LUT(cv2.cvtColor(image, cv2.COLOR_RGB2HSV), _bytes(table)[None])
         image = cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)
         shuffle = self.shuffle_channels and rng.random() < 0.5
-        return image.take(rng.permutation(3), axis=2) if shuffle else image
+        return cv2.transform(image, np.eye(3)[rng.permutation(3)]) if shuffle else image
 
 
 def _choose_crop(canvas: np.ndarray, boxes: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..batch_norm import ConvBatchNorm
+from ..fusion import ConvBatchNorm
 
 Activation = Callable[[], nn.Module]
 

@@ -1,5 +1,6 @@
 // Checks and allocation for the ops of kernels.h, on whichever backend this is linked with.
 #include "kernels.h"
+#include "regions.h"
 #include "tensors.h"
 
 #ifdef USE_CUDA
@@ -61,35 +62,30 @@ Tensor spread_means(Tensor means, Tensor regions, int64_t n, int64_t height, int
 
 using Triple = std::tuple<Tensor, Tensor, Tensor>;
 
-Triple lloyd(Tensor points, Tensor centers, Tensor settled, int64_t max_iter) {
+Triple lloyd(Tensor points, Tensor centers, int64_t max_iter, double tol) {
   const int64_t n = points.size(0), d = points.size(1), k = centers.size(0);
   STD_TORCH_CHECK(n > 0 && d > 0 && k > 0, "fsda: nothing to cluster");
   points = dense(points, points, {n, d});
-  settled = dense(settled, points, {});
   centers = torch::stable::clone(dense(centers, points, {k, d}));
   TorchContext context(points);
   Tensor labels = new_empty(points, {n}, ScalarType::Long), inertia = new_empty(points, {});
   for_dtype(points, [&](auto zero) {
-    run_lloyd<decltype(zero)>(context, {n, d, k, max_iter, Data(points), Data(settled),
-                                        Data(centers), Data(labels), Data(inertia)});
+    run_lloyd<decltype(zero)>(context, {n, d, k, max_iter, tol, Data(points), Data(centers),
+                                        Data(labels), Data(inertia)});
   });
   return {centers, labels, inertia};
 }
 
-Triple em(Tensor points, Tensor weights, Tensor means, Tensor covariances, Tensor floor,
-          int64_t max_iter, double tol) {
+Triple em(Tensor points, Tensor means, bool full, int64_t max_iter, double tol, double floor) {
   const int64_t n = points.size(0), d = points.size(1), k = means.size(0);
   STD_TORCH_CHECK(n > 0 && d > 0 && k > 0, "fsda: nothing to cluster");
-  const bool full = covariances.dim() == 3;
   points = dense(points, points, {n, d});
-  floor = dense(floor, points, {});
-  weights = torch::stable::clone(dense(weights, points, {k}));
   means = torch::stable::clone(dense(means, points, {k, d}));
-  covariances = torch::stable::clone(full ? dense(covariances, points, {k, d, d})
-                                          : dense(covariances, points, {k, d}));
+  Tensor weights = new_empty(points, {k});
+  Tensor covariances = full ? new_empty(points, {k, d, d}) : new_empty(points, {k, d});
   TorchContext context(points);
   for_dtype(points, [&](auto zero) {
-    run_em<decltype(zero)>(context, {n, d, k, max_iter, tol, full, Data(points), Data(floor),
+    run_em<decltype(zero)>(context, {n, d, k, max_iter, tol, floor, full, Data(points),
                                      Data(weights), Data(means), Data(covariances)});
   });
   return {weights, means, covariances};
@@ -105,8 +101,14 @@ Triple mmd(Tensor x, Tensor y, Tensor bandwidths, double min_unit, bool for_x, b
   Tensor value = new_empty(x, {});
   Tensor dx = new_empty(x, {for_x ? n : 0, d}), dy = new_empty(x, {for_y ? m : 0, d});
   for_dtype(x, [&](auto zero) {
-    run_mmd<decltype(zero)>(context, {{n, m}, d, count, {Data(x), Data(y)}, Data(bandwidths),
-                                      min_unit, Data(value), {Data(dx), Data(dy)}});
+    run_mmd<decltype(zero)>(context, {{n, m},
+                                      d,
+                                      count,
+                                      {Data(x), Data(y)},
+                                      Data(bandwidths),
+                                      min_unit,
+                                      Data(value),
+                                      {Data(dx), Data(dy)}});
   });
   return {value, dx, dy};
 }
@@ -115,6 +117,7 @@ Triple mmd(Tensor x, Tensor y, Tensor bandwidths, double min_unit, bool for_x, b
 STABLE_TORCH_LIBRARY_IMPL(fsda, CUDA, library) {
 #else
 STABLE_TORCH_LIBRARY_IMPL(fsda, CPU, library) {
+  library.impl("regions", TORCH_BOX(&to_regions));
 #endif
   library.impl("region_means", TORCH_BOX(&region_means));
   library.impl("spread_means", TORCH_BOX(&spread_means));

@@ -33,22 +33,22 @@ struct Pooling {
 template <class T>
 struct Lloyd {
   int64_t n, d, k, max_iter;
-  const T* points;   // [n,d]
-  const T* settled;  // [1]: the summed squared shift at which to stop
-  T* centers;        // [k,d]: the start, then the result
-  int64_t* labels;   // [n]
-  T* inertia;        // [1]
+  double tol;
+  const T* points;  // [n,d]
+  T* centers;       // [k,d]: the start, then the result
+  int64_t* labels;  // [n]
+  T* inertia;       // [1]
 };
 
 template <class T>
 struct Em {
   int64_t n, d, k, max_iter;
-  double tol;
+  double tol, variance_floor;
   bool full;
   const T* points;  // [n,d]
-  const T* floor;   // [1]: added to every variance
-  // The start, then the result: [k], [k,d], and [k,d] or, if full, [k,d,d].
-  T *weights, *means, *covariances;
+  T* weights;       // [k]
+  T* means;         // [k,d]: the start, then the result
+  T* covariances;   // [k,d] or, if full, [k,d,d]
 };
 
 template <class T>

@@ -28,7 +28,8 @@ class Alignment:
             "similar+target": torch.cat([division.similar, division.target]),
         }
         source, target = (
-            embeddings.index_select(0, self._thinned(sets[name])) for name in (self.source_set, self.target_set)
+            embeddings.index_select(0, self._thinned(sets[name]))
+            for name in (self.source_set, self.target_set)
         )
         return mmd(
             source.detach() if self.stop_gradient == "source" else source,

@@ -23,8 +23,11 @@ class InstanceEmbedder(nn.Module):
 
     def forward(self, feature_map: Tensor, instances: Sequence[Instances]) -> Tensor:
         """`[N,C,H,W]` and N images' `gt_boxes` -> `[K,C]`, in the images' order."""
+        return self.pool(self.projection(feature_map), instances)
+
+    def pool(self, projected: Tensor, instances: Sequence[Instances]) -> Tensor:
         rois = convert_boxes_to_pooler_format([image.gt_boxes for image in instances])
-        return roi_avg_pool(self.projection(feature_map), rois, 1 / self.stride)
+        return roi_avg_pool(projected, rois, 1 / self.stride)
 
 
 class _DetachedBatchNorm(nn.BatchNorm2d):

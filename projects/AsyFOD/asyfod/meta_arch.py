@@ -87,14 +87,14 @@ class AsyFOD(nn.Module):
 
     def forward(self, batched_inputs: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
         """Each input also needs its `domain`, and its `instances` need `gt_domain`."""
-        # Copies, since masking adds fields. Labels stay on the CPU, so that nothing waits for a GPU.
+        # Copies, since masking adds fields. Labels stay on the CPU, so nothing waits for a GPU.
         instances = [inputs["instances"].to("cpu") for inputs in batched_inputs]
         features = self.detector.extract_features(batched_inputs)
         feature_map = features[self.in_feature]
 
         losses = {}
         if self.embedder is not None:
-            losses["loss_align"] = self._adapt(self.embedder(feature_map, instances), instances)
+            losses["loss_align"] = self.adapt(self.embedder(feature_map, instances), instances)
 
         is_target = torch.tensor([x["domain"] == Domain.TARGET for x in batched_inputs])
         left_out = send(is_target & (not self.supervise_target), self.detector.device)
@@ -102,7 +102,7 @@ class AsyFOD(nn.Module):
             left_out = left_out | far_source_images(feature_map, is_target, self.filter_share)
         return self.detector.losses(features, instances, (~left_out).float()) | losses
 
-    def _adapt(self, embeddings: Tensor, instances: Sequence[Instances]) -> Tensor:
+    def adapt(self, embeddings: Tensor, instances: Sequence[Instances]) -> Tensor:
         """Divide the source instances, mask the dissimilar ones, and return the alignment loss."""
         classes = torch.cat([image.gt_classes for image in instances])
         is_target = torch.cat([image.gt_domain for image in instances]) == Domain.TARGET

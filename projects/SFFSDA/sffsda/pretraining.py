@@ -6,7 +6,7 @@ import torch
 from detectron2.config import CfgNode
 
 from fsda_core.config import flatten
-from fsda_core.data import load_dataset
+from fsda_core.data import Dataset, load_dataset
 from fsda_core.log import logger
 
 from .stylegan2 import Discriminator, Gan, Generator
@@ -29,7 +29,15 @@ def pretrain(cfg: CfgNode, images: str | Path, out: Path, resume: bool = False) 
     run = GanRun(out, cfg.SEED, inputs, resume)
     if len(dataset.records) < _FEW_IMAGES:
         logger.warning(f"With only {len(dataset.records)} images, the generator will copy them.")
+    logger.info(f"A {settings.SIZE}-pixel generator on {len(dataset.records)} images.")
+    if settings.AUTOENCODER.ENABLED:
+        share = settings.AUTOENCODER.ADVERSARIAL_SHARE
+        logger.info(f"The last {share:.0%} of the steps take over twice as long as the others.")
+    return run.train(cfg, build_trainer(cfg, dataset), settings.STEPS)
 
+
+def build_trainer(cfg: CfgNode, dataset: Dataset) -> GanTrainer:
+    settings = cfg.SFFSDA.PRETRAIN
     torch.manual_seed(cfg.SEED)
     sides = [4 << block for block in range(settings.SIZE.bit_length() - 2)]
     widths = (settings.CHANNELS_AT_FULL_SIZE * settings.SIZE // side for side in sides)
@@ -37,9 +45,5 @@ def pretrain(cfg: CfgNode, images: str | Path, out: Path, resume: bool = False) 
     gan = Gan(generator := Generator(settings.MAPPING_SIZES, channels))
     discriminator = Discriminator(channels).to(cfg.MODEL.DEVICE)
     reals = RealImages(dataset, gan.to(cfg.MODEL.DEVICE), settings, cfg.DATALOADER.CACHE_MB)
-    logger.info(f"A {settings.SIZE}-pixel generator on {len(dataset.records)} images.")
-    kind: type[GanTrainer] = GanTrainer
-    if settings.AUTOENCODER.ENABLED:
-        kind, share = AutoencodingTrainer, settings.AUTOENCODER.ADVERSARIAL_SHARE
-        logger.info(f"The last {share:.0%} of the steps take three times as long as the others.")
-    return run.train(cfg, kind(settings, cfg.SEED, generator, discriminator, reals), settings.STEPS)
+    kind = AutoencodingTrainer if settings.AUTOENCODER.ENABLED else GanTrainer
+    return kind(settings, cfg.SEED, generator, discriminator, reals)

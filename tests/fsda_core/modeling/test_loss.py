@@ -2,7 +2,9 @@
 
 import pytest
 import torch
+from torchvision.ops import box_convert, complete_box_iou_loss
 
+from fsda_core.modeling.yolo.loss import complete_iou_loss
 from tests.helpers import instances, tiny_detector
 
 # One box in each half of the image, so that each has slots of its own on every level.
@@ -80,3 +82,12 @@ def test_nothing_to_classify_leaves_a_finite_background_gradient(labels):
     for half in gradients(1, [labels]):
         assert half.isfinite().all()
         assert (half[~matched(half), 4] > 0).all()
+
+
+def test_complete_iou_has_torchvisions_values_and_gradients():
+    torch.manual_seed(0)
+    predicted, truth = 0.1 + 5 * torch.rand(2, 300, 4, dtype=torch.float64)
+    ours = complete_iou_loss(predicted.requires_grad_(), truth)
+    theirs = complete_box_iou_loss(*(box_convert(x, "cxcywh", "xyxy") for x in (predicted, truth)))
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(x.sum(), predicted) for x in (ours, theirs)))

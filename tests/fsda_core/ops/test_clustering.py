@@ -145,11 +145,10 @@ def test_bad_arguments_raise(device, fit):
 
 @pytest.mark.kernels_only
 def test_opcheck(device):
-    x, small = torch.randn(9, 3, device=device), torch.tensor(1e-3, device=device)
-    torch.library.opcheck(torch.ops.fsda.lloyd, (x, x[:2], small, 3))
-    for spread in (x.new_ones(2, 3), x.new_ones(2, 3).diag_embed()):
-        start = x.new_full((2,), 0.5), x[:2], spread
-        torch.library.opcheck(torch.ops.fsda.em, (x, *start, small, 3, 0.0))
+    x = torch.randn(9, 3, device=device)
+    torch.library.opcheck(torch.ops.fsda.lloyd, (x, x[:2], 3, 1e-4))
+    for full in (False, True):
+        torch.library.opcheck(torch.ops.fsda.em, (x, x[:2], full, 3, 0.0, 1e-3))
 
 
 @pytest.mark.kernels_only

@@ -31,7 +31,9 @@ def with_gradient(pool, features, *arguments):
 @pytest.mark.parametrize(("seed", "channels", "count"), [(0, 1, 1), (1, 4, 40), (2, 37, 70)])
 def test_matches_a_loop_on_and_off_a_strided_map(device, seed, channels, count, dtype):
     torch.manual_seed(seed)
-    features = torch.randn(3, 7, 9, 2 * channels, dtype=dtype).to(device).permute(0, 3, 1, 2)[:, ::2]
+    features = (
+        torch.randn(3, 7, 9, 2 * channels, dtype=dtype).to(device).permute(0, 3, 1, 2)[:, ::2]
+    )
     corners = torch.rand(count, 2) * 120 - 24
     sizes = torch.rand(count, 2) * 48 - 8  # some are inverted
     rois = torch.cat([torch.randint(3, (count, 1)), corners, corners + sizes], 1)
@@ -57,7 +59,9 @@ def test_a_large_offset_a_far_box_and_a_nan_elsewhere_do_no_harm(device):
     rois = torch.tensor([[0, 1, 1, 60, 60], [0, 1e30, 1e30, 3e38, 3e38], [0, -3e38, 5, 3e38, 6]])
     expected = [features[0, :, 1:, 1:], features[0, :, 59:, 59:], features[0, :, 5:6]]
     expected = torch.stack([region.double().mean((1, 2)) for region in expected])
-    torch.testing.assert_close(roi_avg_pool(features, rois, 1).double(), expected, rtol=3e-6, atol=0)
+    torch.testing.assert_close(
+        roi_avg_pool(features, rois, 1).double(), expected, rtol=3e-6, atol=0
+    )
 
 
 def test_slices_are_views_and_whole_cells_take_no_neighbour():

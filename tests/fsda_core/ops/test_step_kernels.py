@@ -6,7 +6,9 @@ import torch
 from torch import nn
 
 from fsda_core.ops.batch_norm import can_fuse, fused_batch_norm
+from fsda_core.ops.blur import blur
 from fsda_core.ops.box_swap import swap_boxes
+from fsda_core.ops.depthwise import DepthwiseConv2d
 
 
 @pytest.mark.parametrize("device", ["cpu"], indirect=True)
@@ -24,7 +26,9 @@ def test_fused_batch_norm_matches_torch(device, activation, shape, dtype, offset
     x = (offset + 3 * torch.randn(shape)).to(dtype, memory_format=torch.channels_last)
     exact = x.double().requires_grad_()
     # As the gradient of one half of a concatenation.
-    dy = torch.randn(shape[0], *shape[2:], 2 * shape[1]).to(dtype).permute(0, 3, 1, 2).chunk(2, 1)[1]
+    dy = (
+        torch.randn(shape[0], *shape[2:], 2 * shape[1]).to(dtype).permute(0, 3, 1, 2).chunk(2, 1)[1]
+    )
     assert can_fuse(x, ours)
     y, expected = fused_batch_norm(x.requires_grad_(), ours, activation), activation(theirs(exact))
     y.backward(dy)
@@ -61,6 +65,38 @@ def test_swapping_boxes_matches_opencv(device, sigma, monkeypatch):
     theirs, expected = swap_boxes(*map(np.array, arguments))
     assert np.abs(ours.astype(int) - theirs).max() <= 2
     assert origins.tolist() == expected.tolist() == ([0, 1, 2, 3] if sigma < 1 else [1, 3, 2, 0])
+
+
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+@pytest.mark.parametrize(
+    ("shape", "padding"), [((1, 1, 1, 1), 2), ((3, 5, 40, 9), 1), ((2, 3, 4, 4), 0)]
+)
+def test_blur_matches_a_convolution(device, shape, padding):
+    x, taps = (
+        torch.randn(shape).contiguous(memory_format=torch.channels_last),
+        torch.tensor([1.0, 3, 3, 1]),
+    )
+    weight = (taps[:, None] * taps / 64).expand(shape[1], 1, 4, 4)
+    expected = nn.functional.conv2d(x, weight, padding=padding, groups=shape[1])
+    torch.testing.assert_close(blur(x, padding), expected)
+
+
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("size", "stride", "padding"), [(5, 1, 2), (3, 2, 1), (5, 2, 0), (7, 3, 3)]
+)
+def test_depthwise_gradients_match_torch(device, dtype, size, stride, padding):
+    conv = DepthwiseConv2d(37, 37, size, stride, padding, groups=37, bias=False)
+    x = torch.randn(3, 37, 26, 7).to(dtype, memory_format=torch.channels_last).requires_grad_()
+    with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
+        y = conv(x)
+    assert "Depthwise" in y.grad_fn.name()
+    exact = nn.functional.conv2d(x.double(), conv.weight.double(), None, stride, padding, groups=37)
+    dy = torch.randn(y.shape).to(dtype)
+    ours, theirs = (torch.autograd.grad(out, (x, conv.weight), dy) for out in (y, exact))
+    torch.testing.assert_close(ours[0], theirs[0], rtol=0, atol=4 * torch.finfo(dtype).eps)
+    torch.testing.assert_close(ours[1], theirs[1], rtol=0, atol=1e-4)
 
 
 def test_a_box_off_the_image_is_not_swapped():

@@ -8,15 +8,6 @@
 namespace fsda {
 namespace {
 
-inline float widen(float x) { return x; }
-inline float widen(Bfloat16 x) { return bit_cast<float>(uint32_t(x.bits) << 16); }
-inline void store(float x, float& to) { to = x; }
-
-inline void store(float x, Bfloat16& to) {
-  const uint32_t bits = bit_cast<uint32_t>(x);
-  to.bits = (x != x ? 0x7FC00000 : bits + 0x7FFF + (bits >> 16 & 1)) >> 16;  // ties to even
-}
-
 inline float sigmoid(float z) {
   const float e = exp_nonpositive(-std::abs(z));
   return (z < 0 ? e : 1) / (1 + e);

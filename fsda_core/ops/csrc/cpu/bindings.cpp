@@ -1,4 +1,5 @@
 // torch's threads, and checks and allocation for step_kernels.h.
+#include <atomic>
 #include <numeric>
 
 #include "../tensors.h"
@@ -8,8 +9,10 @@
 namespace fsda {
 
 void parallel_for(int64_t count, const std::function<void(int64_t)>& task) {
-  torch::stable::parallel_for(0, count, 1, [&](int64_t first, int64_t end) {
-    for (; first < end; ++first) task(first);
+  // Tasks differ in cost, so each thread takes the next that is left.
+  std::atomic<int64_t> next{0};
+  torch::stable::parallel_for(0, count, 1, [&](int64_t, int64_t) {
+    for (int64_t index = next++; index < count; index = next++) task(index);
   });
 }
 
@@ -17,7 +20,7 @@ namespace {
 
 template <class Body>
 void for_storage(const Tensor& x, Body body) {
-  STD_TORCH_CHECK(x.numel() > 0, "fsda: nothing to normalise");
+  STD_TORCH_CHECK(x.numel() > 0, "fsda: an input is empty");
   if (x.scalar_type() == ScalarType::BFloat16) return body(Bfloat16{});
   STD_TORCH_CHECK(x.scalar_type() == ScalarType::Float, "fsda: expected float32 or bfloat16");
   body(float{});
@@ -55,7 +58,8 @@ Tensor normalize(Tensor x, Tensor mean, Tensor variance, Tensor weight, Tensor b
                  int64_t activation) {
   const NormalizationInputs in(x, {mean, variance, weight, bias}, eps, activation);
   Tensor y = new_empty(x, x.sizes());
-  for_storage(x, [&](auto zero) { normalize_forward<decltype(zero)>(in.norm, Data(in.x), Data(y)); });
+  for_storage(x,
+              [&](auto zero) { normalize_forward<decltype(zero)>(in.norm, Data(in.x), Data(y)); });
   return y;
 }
 
@@ -78,6 +82,32 @@ std::tuple<Tensor, Tensor, Tensor> normalize_gradients(Tensor dy, Tensor x, Tens
   return {dx, dweight, dbias};
 }
 
+std::tuple<Tensor, Tensor> depthwise_gradients(Tensor x, Tensor weight, Tensor dy, int64_t stride,
+                                               int64_t padding) {
+  STD_TORCH_CHECK(stride > 0, "fsda: the stride must be positive");
+  const int64_t size = weight.size(2);
+  const Depthwise conv{x.size(0), x.size(1), x.size(2), dy.size(1), dy.size(2),
+                       x.size(3), size,      stride,    padding};
+  x = dense(x, x, {conv.images, conv.height, conv.width, conv.channels});
+  dy = dense(dy, x, {conv.images, conv.rows, conv.columns, conv.channels});
+  weight = dense(weight, x, ScalarType::Float, {conv.channels, 1, size, size});
+  Tensor dx = new_empty(x, x.sizes()), dweight = new_empty(weight, weight.sizes());
+  for_storage(x, [&](auto zero) {
+    depthwise_backward<decltype(zero)>(conv, Data(x), Data(weight), Data(dy), Data(dx),
+                                       Data(dweight));
+  });
+  return {dx, dweight};
+}
+
+Tensor blur(Tensor x, int64_t padding) {
+  const int64_t n = x.size(0), height = x.size(1), width = x.size(2), c = x.size(3);
+  STD_TORCH_CHECK(padding >= 0 && std::min(height, width) + 2 * padding > 3, "fsda: too small");
+  x = dense(x, x, ScalarType::Float, {n, height, width, c});
+  Tensor y = new_empty(x, {n, height + 2 * padding - 3, width + 2 * padding - 3, c});
+  blur_rows({n, height, width, c, padding}, Data(x), Data(y));
+  return y;
+}
+
 Tensor swap_boxes_(Tensor image, Tensor boxes, Tensor sigmas, Tensor pairs, Tensor peaks) {
   const int64_t width = image.size(1), box_count = boxes.size(0), count = pairs.size(0);
   STD_TORCH_CHECK(image.is_contiguous(), "fsda: the image must be contiguous");
@@ -98,6 +128,8 @@ STABLE_TORCH_LIBRARY_IMPL(fsda, CPU, library) {
   library.impl("moments", TORCH_BOX(&moments));
   library.impl("normalize", TORCH_BOX(&normalize));
   library.impl("normalize_gradients", TORCH_BOX(&normalize_gradients));
+  library.impl("depthwise_gradients", TORCH_BOX(&depthwise_gradients));
+  library.impl("blur", TORCH_BOX(&blur));
   library.impl("swap_boxes_", TORCH_BOX(&swap_boxes_));
 }
 

@@ -1,5 +1,6 @@
 #include <algorithm>
-#include <cmath>
+#include <memory>
+#include <utility>
 #include <vector>
 
 #include "step_kernels.h"
@@ -15,70 +16,70 @@ struct Box {
   int64_t height() const { return y1 - y0; }
 };
 
-// Along one axis of a box, for each byte: the two bytes of the other box that it lies between, the
-// share of the second, and the mask's factor.
+// Red, green, blue and a spare. Boxes' rows are too short for longer vectors.
+typedef float Pixel __attribute__((vector_size(16)));
+typedef int32_t WholePixel __attribute__((vector_size(16)));
+
+Pixel load(const uint8_t* rgb) {
+  return __builtin_convertvector((WholePixel{rgb[0], rgb[1], rgb[2], 0}), Pixel);
+}
+
+// One axis of a box.
 struct Axis {
-  std::vector<int32_t> low, high;
-  std::vector<float> share, mask;
+  // The two pixels of the other box that one lies between, the second's share, and its mask.
+  struct Place {
+    int32_t low, high;
+    float share, mask;
+  };
+  std::vector<Place> places;
   double mean_mask = 0;
 
-  Axis(int64_t size, int64_t other_size, double sigma, int bytes)
-      : low(size * bytes), high(size * bytes), share(size * bytes), mask(size * bytes) {
-    for (int64_t i = 0; i < size; ++i) {
-      const double centre = (i + 0.5) / size, z = (centre - 0.5) / sigma;
-      const double place = std::clamp(centre * other_size - 0.5, 0.0, other_size - 1.0);
-      const int64_t before = place, after = std::min(before + 1, other_size - 1);
-      const float bell = exp_nonpositive<float>(-z * z / 2);
-      mean_mask += double(bell) / size;
-      for (int64_t b = 0, j = i * bytes; b < bytes; ++b, ++j) {
-        low[j] = before * bytes + b;
-        high[j] = after * bytes + b;
-        share[j] = place - before;
-        mask[j] = bell;
-      }
+  Axis(int32_t size, int32_t other_size, float sigma) : places(size) {
+    for (int32_t i = 0; i < size; ++i) {
+      const float centre = (i + 0.5f) / size, z = (centre - 0.5f) / sigma;
+      const float at = std::clamp(centre * other_size - 0.5f, 0.0f, other_size - 1.0f);
+      const int32_t low = at;
+      places[i] = {low, std::min(low + 1, other_size - 1), at - low, exp_nonpositive(-z * z / 2)};
+      mean_mask += places[i].mask;
     }
+    mean_mask /= size;
   }
 };
-
-// The other box's rows, stretched to the width of `columns`.
-std::vector<float> stretched_rows(const BoxSwaps& s, const Box& other, const Axis& columns) {
-  const int64_t count = columns.low.size();
-  std::vector<float> rows(other.height() * count), source(3 * other.width());
-  const int32_t *low = columns.low.data(), *high = columns.high.data();
-  const float *share = columns.share.data(), *in = source.data();
-  for (int64_t y = 0; y < other.height(); ++y) {
-    std::copy_n(s.image + 3 * ((other.y0 + y) * s.width + other.x0), source.size(), source.begin());
-    float* out = &rows[y * count];
-    FSDA_SIMD
-    for (int64_t j = 0; j < count; ++j) out[j] = in[low[j]] + share[j] * (in[high[j]] - in[low[j]]);
-  }
-  return rows;
-}
 
 // What one box of a pair receives. Both are read before either is written, as they may overlap.
 struct Blend {
   Box own;
   Axis columns, rows;
-  std::vector<float> incoming;
+  std::unique_ptr<Pixel[]> incoming;  // the other box's rows, stretched to this one's width
 
   Blend(const BoxSwaps& s, const Box& own, const Box& other, double sigma)
       : own(own),
-        columns(own.width(), other.width(), sigma, 3),
-        rows(own.height(), other.height(), sigma, 1),
-        incoming(stretched_rows(s, other, columns)) {}
+        columns(own.width(), other.width(), sigma),
+        rows(own.height(), other.height(), sigma),
+        incoming(new Pixel[other.height() * own.width()]) {
+    std::vector<Pixel> row(other.width());
+    Pixel* out = incoming.get();
+    for (int64_t y = other.y0; y < other.y1; ++y) {
+      const uint8_t* rgb = s.image + 3 * (y * s.width + other.x0);
+      for (Pixel& pixel : row) pixel = load(std::exchange(rgb, rgb + 3));
+      for (const auto& x : columns.places)
+        *out++ = row[x.low] + x.share * (row[x.high] - row[x.low]);
+    }
+  }
 
   // Returns whether the incoming object now prevails.
-  bool apply(const BoxSwaps& s, double peak) const {
-    const int64_t count = 3 * own.width();
+  bool apply(const BoxSwaps& s, float peak) const {
+    const int64_t width = own.width();
+    const Axis::Place* across = columns.places.data();
     for (int64_t y = 0; y < own.height(); ++y) {
-      const float *above = &incoming[rows.low[y] * count], *below = &incoming[rows.high[y] * count];
-      const float share = rows.share[y], row_mask = peak * rows.mask[y];
-      const float* mask = columns.mask.data();
-      uint8_t* pixels = s.image + 3 * ((own.y0 + y) * s.width + own.x0);
-      FSDA_SIMD
-      for (int64_t j = 0; j < count; ++j) {
-        const float original = pixels[j], other = above[j] + share * (below[j] - above[j]);
-        pixels[j] = int32_t(original + row_mask * mask[j] * (other - original) + 0.5f);
+      const Axis::Place row = rows.places[y];
+      const Pixel *above = &incoming[row.low * width], *below = &incoming[row.high * width];
+      uint8_t* rgb = s.image + 3 * ((own.y0 + y) * s.width + own.x0);
+      for (int64_t x = 0; x < width; ++x, rgb += 3) {
+        const Pixel original = load(rgb), other = above[x] + row.share * (below[x] - above[x]);
+        const Pixel mixed = original + peak * row.mask * across[x].mask * (other - original);
+        const WholePixel rounded = __builtin_convertvector(mixed + 0.5f, WholePixel);
+        for (int c = 0; c < 3; ++c) rgb[c] = rounded[c];
       }
     }
     return peak * rows.mean_mask * columns.mean_mask > 0.5;

@@ -14,13 +14,19 @@ namespace fsda {
 template <class T>
 class DiagonalCovariances {
  public:
-  explicit DiagonalCovariances(const Em<T>& problem) : p(problem), precisions(p.k * p.d) {}
+  DiagonalCovariances(const Em<T>& problem, T floor)
+      : p(problem), floor(floor), precisions(p.k * p.d) {}
 
   double factorize(int64_t c) {
+    const T* variances = p.covariances + c * p.d;
+    for (int64_t j = 0; j < p.d; ++j) precisions[c * p.d + j] = 1 / variances[j];
+    // Logarithms would take longer than a few points' E step. A double holds six floats' product.
+    constexpr int64_t at_once = sizeof(T) == 4 ? 6 : 1;
     double log_determinant = 0;
-    for (int64_t j = c * p.d; j < (c + 1) * p.d; ++j) {
-      precisions[j] = 1 / p.covariances[j];
-      log_determinant += std::log(p.covariances[j]);
+    for (int64_t j = 0; j < p.d;) {
+      double product = 1;
+      for (const int64_t end = std::min(j + at_once, p.d); j < end; ++j) product *= variances[j];
+      log_determinant += std::log(product);
     }
     return log_determinant;
   }
@@ -48,20 +54,25 @@ class DiagonalCovariances {
       }
     });
     for (int64_t c = 0; c < p.k; ++c) {
-      for (int64_t j = c * d; j < (c + 1) * d; ++j) p.covariances[j] = sums[j] / counts[c] + *p.floor;
+      for (int64_t j = c * d; j < (c + 1) * d; ++j) p.covariances[j] = sums[j] / counts[c] + floor;
     }
   }
 
  private:
   const Em<T>& p;
+  const T floor;
   std::vector<T> precisions;
 };
 
 template <class T>
 class FullCovariances {
  public:
-  explicit FullCovariances(const Em<T>& problem)
-      : p(problem), width(padded(p.d)), stride(row_stride(p.d)), whiteners(p.k * width * stride) {}
+  FullCovariances(const Em<T>& problem, T floor)
+      : p(problem),
+        floor(floor),
+        width(padded(p.d)),
+        stride(row_stride(p.d)),
+        whiteners(p.k * width * stride) {}
 
   // With the Cholesky factor L, the whitener is the transpose of its inverse: upper triangular.
   double factorize(int64_t c) {
@@ -116,7 +127,7 @@ class FullCovariances {
         for (int64_t j = 0; j <= i; ++j) {
           covariance[i * p.d + j] = covariance[j * p.d + i] = sums[i * stride + j] / counts[c];
         }
-        covariance[i * p.d + i] += *p.floor;
+        covariance[i * p.d + i] += floor;
       }
     }
   }
@@ -136,6 +147,7 @@ class FullCovariances {
   }
 
   const Em<T>& p;
+  const T floor;
   const int64_t width, stride;
   std::vector<T> whiteners;
 };

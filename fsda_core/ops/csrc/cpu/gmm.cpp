@@ -1,6 +1,7 @@
 #include <limits>
 
 #include "covariances.h"
+#include "moments.h"
 
 namespace fsda {
 namespace {
@@ -24,16 +25,18 @@ double normalize(const Em<T>& p, const double* log_peaks, T* values) {
 }
 
 template <class T, class Covariances>
-void iterate(Context& context, const Em<T>& p, Covariances covariances) {
+void iterate(Context& context, const Em<T>& p, const T* origin, Covariances covariances) {
   const Chunks chunks(p.n, 96);
   T* responsibilities = context.scratch<T>(p.k * p.n);
   std::vector<double> log_peaks(p.k), counts(p.k), log_densities(p.n);
   double previous = -std::numeric_limits<double>::infinity();
   for (int64_t iteration = 0; iteration < p.max_iter; ++iteration) {
-    parallel_for(p.k, [&](int64_t c) {
-      log_peaks[c] = std::log(p.weights[c]) - (covariances.factorize(c) + p.d * kLogTwoPi) / 2;
+    Chunks(p.k, p.full ? 1 : 16).each([&](int64_t, int64_t c, int64_t end) {
+      for (; c < end; ++c) {
+        log_peaks[c] = std::log(p.weights[c]) - (covariances.factorize(c) + p.d * kLogTwoPi) / 2;
+      }
     });
-    // Each component's weighted sum of points, then each one's total weight.
+    // Each component's weighted sum of offsets, then each one's total weight.
     const auto sums = chunks.sum<T>(p.k * (p.d + 1), [&](int64_t first, int64_t end, T* partial) {
       for (; first < end; first += kPointsAtOnce) {
         const int64_t count = std::min(kPointsAtOnce, end - first);
@@ -45,7 +48,7 @@ void iterate(Context& context, const Em<T>& p, Covariances covariances) {
           for (int64_t c = 0; c < p.k; ++c) {
             const T share = responsibilities[c * p.n + i];
             if (share == 0) continue;
-            add_scaled(p.d, share, p.points + i * p.d, partial + c * p.d);
+            add_offset(p.d, share, p.points + i * p.d, origin, partial + c * p.d);
             partial[p.k * p.d + c] += share;
           }
         }
@@ -55,7 +58,9 @@ void iterate(Context& context, const Em<T>& p, Covariances covariances) {
     double total = 0, likelihood = 0;
     for (int64_t c = 0; c < p.k; ++c) {
       total += counts[c] = sums[p.k * p.d + c] + 10 * std::numeric_limits<T>::epsilon();
-      for (int64_t j = c * p.d; j < (c + 1) * p.d; ++j) p.means[j] = sums[j] / counts[c];
+      for (int64_t j = 0; j < p.d; ++j) {
+        p.means[c * p.d + j] = origin[j] + sums[c * p.d + j] / counts[c];
+      }
     }
     for (int64_t c = 0; c < p.k; ++c) p.weights[c] = counts[c] / total;
     covariances.update(responsibilities, counts.data());
@@ -70,11 +75,21 @@ void iterate(Context& context, const Em<T>& p, Covariances covariances) {
 }  // namespace
 
 template <class T>
-void run_em(Context& context, const Em<T>& problem) {
-  if (problem.full) {
-    iterate(context, problem, FullCovariances<T>(problem));
+void run_em(Context& context, const Em<T>& p) {
+  const Moments<T> moments(p.n, p.d, p.points);
+  const T floor = p.variance_floor * (moments.mean_variance > 0 ? moments.mean_variance : 1);
+  const int64_t entries = p.full ? p.d * p.d : p.d, diagonal_step = p.full ? p.d + 1 : 1;
+  std::fill_n(p.weights, p.k, T(1) / p.k);
+  std::fill_n(p.covariances, p.k * entries, 0);
+  for (int64_t c = 0; c < p.k; ++c) {
+    for (int64_t j = 0; j < p.d; ++j) {
+      p.covariances[c * entries + j * diagonal_step] = moments.variance[j] + floor;
+    }
+  }
+  if (p.full) {
+    iterate(context, p, moments.mean.data(), FullCovariances<T>(p, floor));
   } else {
-    iterate(context, problem, DiagonalCovariances<T>(problem));
+    iterate(context, p, moments.mean.data(), DiagonalCovariances<T>(p, floor));
   }
 }
 

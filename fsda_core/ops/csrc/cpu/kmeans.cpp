@@ -1,4 +1,4 @@
-#include "parallel.h"
+#include "moments.h"
 #include "vector_math.h"
 
 namespace fsda {
@@ -24,12 +24,14 @@ T assign(const Lloyd<T>& p, int64_t point) {
 template <class T>
 void run_lloyd(Context&, const Lloyd<T>& p) {
   const Chunks chunks(p.n, 96);
+  const Moments<T> moments(p.n, p.d, p.points);
+  const T* origin = moments.mean.data();
   for (int64_t iteration = 0; iteration < p.max_iter; ++iteration) {
-    // Each cluster's sum of points, then each one's count.
+    // Each cluster's sum of offsets, then each one's count.
     const auto sums = chunks.sum<T>(p.k * (p.d + 1), [&](int64_t first, int64_t end, T* partial) {
       for (int64_t i = first; i < end; ++i) {
         assign(p, i);
-        add_scaled<T>(p.d, 1, p.points + i * p.d, partial + p.labels[i] * p.d);
+        add_offset<T>(p.d, 1, p.points + i * p.d, origin, partial + p.labels[i] * p.d);
         partial[p.k * p.d + p.labels[i]] += 1;
       }
     });
@@ -39,12 +41,12 @@ void run_lloyd(Context&, const Lloyd<T>& p) {
       if (count == 0) continue;
 #pragma omp simd reduction(+ : shift)
       for (int64_t j = c * p.d; j < (c + 1) * p.d; ++j) {
-        const T center = sums[j] / count;
+        const T center = origin[j - c * p.d] + sums[j] / count;
         shift += (center - p.centers[j]) * (center - p.centers[j]);
         p.centers[j] = center;
       }
     }
-    if (shift <= *p.settled) break;
+    if (shift <= p.tol * moments.mean_variance) break;
   }
   *p.inertia = chunks.sum<double>(1, [&](int64_t first, int64_t end, double* partial) {
     for (int64_t i = first; i < end; ++i) *partial += assign(p, i);

@@ -2,11 +2,14 @@
 // allocates, and costs more than the tile at the sizes of training.
 #pragma once
 
+#include <algorithm>
+#include <array>
+
 #include "vector_math.h"
 
 namespace fsda {
 
-// A product's rows and columns come in multiples of 16, which every vector width divides.
+// Matrices' rows and columns are padded to multiples of 16, which every vector width divides.
 inline int64_t padded(int64_t size) { return (size + 15) / 16 * 16; }
 
 // An odd number of those keeps the rows of a matrix from sharing the same few cache sets.
@@ -42,18 +45,18 @@ inline void multiply_add_block(int64_t inner, Strided<T> a, const T* b, int64_t 
   }
 }
 
-// c [rows,columns] += a [rows,inner] b [inner,columns]
+// c [rows,columns] += a [rows,inner] b [inner,columns]. It may touch the padding after `rows`.
 template <class T>
 void multiply_add(int64_t rows, int64_t columns, int64_t inner, Strided<T> a, const T* b,
                   int64_t b_row, T* c, int64_t c_row) {
   constexpr int wide = kVectorBytes == 64 ? 4 : 2;  // half of the registers
-  for (int64_t j = 0; j < columns;) {
-    const bool fits = j + wide * Simd<T>::lanes <= columns;
-    const auto block = fits ? multiply_add_block<wide, T> : multiply_add_block<1, T>;
+  const std::array blocks{multiply_add_block<1, T>, multiply_add_block<2, T>,
+                          multiply_add_block<3, T>, multiply_add_block<4, T>};
+  for (int64_t j = 0; j < columns; j += wide * Simd<T>::lanes) {
+    const auto block = blocks[std::min<int64_t>(wide, (columns - j) / Simd<T>::lanes) - 1];
     for (int64_t i = 0; i < rows; i += 4) {
       block(inner, {a.data + i * a.row, a.row, a.column}, b + j, b_row, c + i * c_row + j, c_row);
     }
-    j += (fits ? wide : 1) * Simd<T>::lanes;
   }
 }
 

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "matmul.h"
-#include "parallel.h"
+#include "moments.h"
 
 namespace fsda {
 namespace {
@@ -34,14 +34,22 @@ class TiledMmd {
       T* rows = context.scratch<T>(padded(size) * stride);
       T* columns = context.scratch<T>(padded(size) * p.d);
       T* gradient = p.gradients[set] ? context.scratch<T>(padded(size) * stride) : nullptr;
-      for (int64_t i = 0; i < size; i += side) {
-        tiles.push_back({set, i, std::min(side, size - i), rows + i * stride, columns + i * p.d,
+      // Of nearly one size, so that the threads finish a round together.
+      const int64_t count = ceil_div(size, side), units = padded(size) / 16;
+      for (int64_t t = 0; t < count; ++t) {
+        const int64_t i = units * t / count * 16, end = units * (t + 1) / count * 16;
+        tiles.push_back({set, i, std::min(end, size) - i, rows + i * stride, columns + i * p.d,
                          gradient ? gradient + i * stride : nullptr});
       }
     }
-    const auto mean = pooled_mean();
-    parallel_for(tiles.size(), [&](int64_t t) { fill(tiles[t], mean.data()); });
-    choose_rates();
+    const int64_t n = p.sizes[0], total = n + p.sizes[1];
+    const Moments<T> moments(total, p.d, [&](int64_t i) {
+      return i < n ? p.sets[0] + i * p.d : p.sets[1] + (i - n) * p.d;
+    });
+    parallel_for(tiles.size(), [&](int64_t t) { fill(tiles[t], moments.mean.data()); });
+    const double mean_distance = 2 * moments.mean_variance * p.d * total / (total - 1);
+    const double unit = p.min_unit > 0 ? std::max(mean_distance, p.min_unit) : 1;
+    for (int64_t b = 0; b < p.bandwidth_count; ++b) rates.push_back(1 / (unit * p.bandwidths[b]));
   }
 
   void run() {
@@ -66,19 +74,6 @@ class TiledMmd {
   }
 
  private:
-  std::vector<T> pooled_mean() const {
-    const int64_t n = p.sizes[0], total = n + p.sizes[1];
-    const auto sums = Chunks(total, 128).sum<double>(p.d, [&](int64_t i, int64_t end, double* sum) {
-      for (; i < end; ++i) {
-        const T* point = i < n ? p.sets[0] + i * p.d : p.sets[1] + (i - n) * p.d;
-        for (int64_t j = 0; j < p.d; ++j) sum[j] += point[j];
-      }
-    });
-    std::vector<T> mean(p.d);
-    for (int64_t j = 0; j < p.d; ++j) mean[j] = sums[j] / total;
-    return mean;
-  }
-
   void fill(Tile<T>& tile, const T* mean) const {
     const int64_t height = padded(tile.count), d = p.d;
     std::fill_n(tile.rows, height * stride, 0);
@@ -94,24 +89,13 @@ class TiledMmd {
     }
   }
 
-  void choose_rates() {
-    double unit = 1;
-    if (p.min_unit > 0) {
-      double norms = 0;
-      for (const auto& tile : tiles) {
-        for (const T norm : tile.norms) norms += norm;
-      }
-      unit = std::max(2 * norms / (p.sizes[0] + p.sizes[1] - 1), p.min_unit);
-    }
-    for (int64_t b = 0; b < p.bandwidth_count; ++b) rates.push_back(1 / (unit * p.bandwidths[b]));
-  }
-
   void visit(Tile<T>& a, Tile<T>& b) const {
-    const int64_t height = padded(a.count), width = padded(b.count);
+    const int64_t height = padded(a.count), width = padded(b.count), d = padded(p.d);
     const bool itself = &a == &b;
     const T weight = (a.set == b.set ? 4.0 : -4.0) / p.sizes[a.set] / p.sizes[b.set];
     std::vector<T> block(height * width);  // dot products, then slopes
-    multiply_add<T>(height, width, p.d, {a.rows, stride, 1}, b.columns, width, block.data(), width);
+    multiply_add<T>(a.count, width, p.d, {a.rows, stride, 1}, b.columns, width, block.data(),
+                    width);
     for (int64_t i = 0; i < a.count; ++i) {
       T* slopes = &block[i * width];
       T distances[kLargestTile];
@@ -126,12 +110,12 @@ class TiledMmd {
       if (!itself) add_scaled<T>(b.count, 1, slopes, b.slope_sums.data());
     }
     if (a.gradient) {
-      multiply_add<T>(height, padded(p.d), b.count, {block.data(), width, 1}, b.rows, stride,
-                      a.gradient, stride);
+      multiply_add<T>(a.count, d, b.count, {block.data(), width, 1}, b.rows, stride, a.gradient,
+                      stride);
     }
     if (b.gradient && !itself) {
-      multiply_add<T>(width, padded(p.d), a.count, {block.data(), 1, width}, a.rows, stride,
-                      b.gradient, stride);
+      multiply_add<T>(b.count, d, a.count, {block.data(), 1, width}, a.rows, stride, b.gradient,
+                      stride);
     }
   }
 

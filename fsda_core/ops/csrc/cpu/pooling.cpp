@@ -37,7 +37,7 @@ void spread_regions(Context&, const Pooling& p, const T* means, T* map) {
   std::vector<std::vector<int64_t>> boxes_of_image(p.images);
   for (int64_t box = 0; box < p.count; ++box) boxes_of_image[p.regions[box].image].push_back(box);
   // Each row of the map has one writer, which takes the boxes in order.
-  parallel_for(p.images * p.height, [&](int64_t index) {
+  const auto fill_row = [&](int64_t index) {
     const int64_t y = index % p.height;
     T* row = map + index * p.width * p.channels;
     std::fill_n(row, p.width * p.channels, 0);
@@ -49,6 +49,9 @@ void spread_regions(Context&, const Pooling& p, const T* means, T* map) {
         add_scaled(p.channels, share, means + box * p.channels, row + x * p.channels);
       }
     }
+  };
+  Chunks(p.images * p.height, 8).each([&](int64_t, int64_t index, int64_t end) {
+    for (; index < end; ++index) fill_row(index);
   });
 }
 

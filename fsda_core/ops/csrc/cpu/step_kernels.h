@@ -3,11 +3,9 @@
 
 #include <cstdint>
 
-namespace fsda {
+#include "bfloat16.h"
 
-struct Bfloat16 {
-  uint16_t bits;
-};
+namespace fsda {
 
 enum class Activation : int64_t { identity, relu, silu };
 
@@ -32,6 +30,24 @@ void normalize_forward(const Normalization& norm, const T* x, T* y);
 template <class T>
 void normalize_backward(const Normalization& norm, bool of_batch, const T* x, const T* dy,
                         int64_t dy_stride, T* dx, float* dweight, float* dbias);
+
+// A square convolution of each channel alone, from [images,height,width,channels] to
+// [images,rows,columns,channels].
+struct Depthwise {
+  int64_t images, height, width, rows, columns, channels, size, stride, padding;
+};
+
+// The weight is [channels,size,size].
+template <class T>
+void depthwise_backward(const Depthwise& conv, const T* x, const float* weight, const T* dy, T* dx,
+                        float* dweight);
+
+// The filter (1, 3, 3, 1) / 8 on both axes of [images,height,width,channels], padded with zeros.
+struct Blur {
+  int64_t images, height, width, channels, padding;
+};
+
+void blur_rows(const Blur& blur, const float* x, float* y);
 
 struct BoxSwaps {
   int64_t width, count;

@@ -110,4 +110,11 @@ inline void add_scaled(int64_t count, T factor, const T* from, T* to) {
   for (int64_t j = 0; j < count; ++j) to[j] += factor * from[j];
 }
 
+// to += factor * (from - origin). Sums of such offsets stay exact for points far from zero.
+template <class T>
+inline void add_offset(int64_t count, T factor, const T* from, const T* origin, T* to) {
+  FSDA_SIMD
+  for (int64_t j = 0; j < count; ++j) to[j] += factor * (from[j] - origin[j]);
+}
+
 }  // namespace fsda

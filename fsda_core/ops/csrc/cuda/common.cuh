@@ -18,7 +18,8 @@ inline int64_t blocks_for(int64_t threads) {
 }
 
 template <class... Parameters, class... Arguments>
-void launch(Context& context, void (*kernel)(Parameters...), int64_t blocks, Arguments... arguments) {
+void launch(Context& context, void (*kernel)(Parameters...), int64_t blocks,
+            Arguments... arguments) {
   launch_grid(kernel, unsigned(blocks), kThreads, context.stream, arguments...);
 }
 

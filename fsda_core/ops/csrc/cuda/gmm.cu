@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "iterate.cuh"
+#include "moments.cuh"
 
 namespace fsda {
 namespace {
@@ -12,12 +13,14 @@ struct EmPhases {
   static constexpr double kLeastCount = 10 * std::numeric_limits<T>::epsilon();
 
   Em<T> p;
+  Moments<T> moments;
   int64_t entries;        // of one covariance
-  PointSums<T> sums;      // [k,d + 1]: each component's weighted sum of points, then its weight
+  PointSums<T> sums;      // [k,d + 1]: each component's sum of offsets from the mean, then count
   PointSums<T> scatters;  // [k,entries]
   T* factors;             // [k,d,d] if full: the Cholesky factors
   T* whiteners;           // [k,entries]: precisions, or the transposed inverses of the factors
   T* responsibilities;    // [n,k]
+  T* floor;               // [1]
   double* log_peaks;      // [k]
   double* counts;         // [k]
   double* log_densities;  // [n]
@@ -25,9 +28,32 @@ struct EmPhases {
   bool* done;
 
   int64_t blocks(int phase) const {
-    const int64_t threads[kPhases] = {p.k * kThreads,     p.n * kWarp,   sums.threads(), p.k * p.d,
-                                      scatters.threads(), p.k * entries, 1};
+    const int64_t threads[kPhases] = {p.k * kThreads,
+                                      p.n * kWarp,
+                                      sums.threads(),
+                                      p.k * p.d,
+                                      scatters.threads(),
+                                      p.k * entries,
+                                      1};
     return blocks_for(threads[phase]);
+  }
+
+  __device__ bool on_diagonal(int64_t index) const {
+    return !p.full || index % entries % (p.d + 1) == 0;
+  }
+
+  // For one block.
+  __device__ void start() const {
+    const double variance = moments.mean_variance();
+    const T least = p.variance_floor * (variance > 0 ? variance : 1);
+    for (int64_t index = threadIdx.x; index < p.k * entries; index += kThreads) {
+      p.covariances[index] = on_diagonal(index) ? moments.variance[index % p.d] + least : 0;
+      if (index < p.k) p.weights[index] = T(1) / p.k;
+    }
+    if (threadIdx.x == 0) {
+      *floor = least;
+      *likelihood = -INFINITY;
+    }
   }
 
   __device__ void run(int phase) const {
@@ -115,7 +141,8 @@ struct EmPhases {
   __device__ void sum() const {
     sums.accumulate([this](int64_t output) {
       return [this, c = output / (p.d + 1), j = output % (p.d + 1)](int64_t i) -> T {
-        return responsibilities[i * p.k + c] * (j < p.d ? p.points[i * p.d + j] : 1);
+        return responsibilities[i * p.k + c] *
+               (j < p.d ? p.points[i * p.d + j] - moments.mean[j] : 1);
       };
     });
   }
@@ -124,7 +151,7 @@ struct EmPhases {
     for (int64_t index = grid_thread(); index < p.k * p.d; index += grid_threads()) {
       const int64_t c = index / p.d, j = index % p.d;
       const double count = sums.total(c * (p.d + 1) + p.d) + kLeastCount;
-      p.means[index] = sums.total(c * (p.d + 1) + j) / count;
+      p.means[index] = moments.mean[j] + sums.total(c * (p.d + 1) + j) / count;
       if (j == 0) counts[c] = count;
     }
   }
@@ -141,9 +168,8 @@ struct EmPhases {
 
   __device__ void update_covariances() const {
     for (int64_t index = grid_thread(); index < p.k * entries; index += grid_threads()) {
-      const bool on_diagonal = !p.full || index % entries % (p.d + 1) == 0;
       p.covariances[index] =
-          scatters.total(index) / counts[index / entries] + (on_diagonal ? *p.floor : 0);
+          scatters.total(index) / counts[index / entries] + (on_diagonal(index) ? *floor : 0);
     }
   }
 
@@ -157,8 +183,9 @@ struct EmPhases {
   }
 };
 
-__global__ void set_to_minus_infinity(double* value) {
-  if (threadIdx.x == 0) *value = -INFINITY;
+template <class T>
+__global__ void start_mixture(EmPhases<T> phases) {
+  phases.start();
 }
 
 }  // namespace
@@ -167,18 +194,20 @@ template <class T>
 void run_em(Context& context, const Em<T>& p) {
   const int64_t entries = p.full ? p.d * p.d : p.d;
   const EmPhases<T> phases{p,
+                           measure(context, p.d, p.points, p.n),
                            entries,
                            PointSums<T>(context, p.n, p.k * (p.d + 1)),
                            PointSums<T>(context, p.n, p.k * entries),
                            p.full ? context.scratch<T>(p.k * entries) : nullptr,
                            context.scratch<T>(p.k * entries),
                            context.scratch<T>(p.n * p.k),
+                           context.scratch<T>(1),
                            context.scratch<double>(p.k),
                            context.scratch<double>(p.k),
                            context.scratch<double>(p.n),
                            context.scratch<double>(1),
                            context.scratch<bool>(1)};
-  launch(context, set_to_minus_infinity, 1, phases.likelihood);
+  launch(context, start_mixture<T>, 1, phases);
   iterate(context, phases, p.max_iter, p.n * p.k * std::max<int64_t>(entries, kWarp));
 }
 

@@ -9,7 +9,8 @@
 namespace fsda {
 
 template <class Algorithm>
-__global__ void __launch_bounds__(kThreads) all_in_one_block(Algorithm algorithm, int64_t max_iter) {
+__global__ void __launch_bounds__(kThreads)
+    all_in_one_block(Algorithm algorithm, int64_t max_iter) {
   for (int64_t iteration = 0; iteration < max_iter; ++iteration) {
     for (int phase = 0; phase < Algorithm::kPhases; ++phase) {
       algorithm.run(phase);

@@ -1,4 +1,5 @@
 #include "iterate.cuh"
+#include "moments.cuh"
 
 namespace fsda {
 namespace {
@@ -8,7 +9,8 @@ struct LloydPhases {
   enum { kAssign, kSum, kMove, kCheck, kPhases };
 
   Lloyd<T> p;
-  PointSums<T> sums;  // [k,d + 1]: each cluster's sum of points, then its count
+  Moments<T> moments;
+  PointSums<T> sums;  // [k,d + 1]: each cluster's sum of offsets from the mean, then its count
   T* distances;       // [n]
   T* shifts;          // [k,d], squared
   bool* done;
@@ -23,8 +25,8 @@ struct LloydPhases {
     if (phase == kSum) sum();
     if (phase == kMove) move();
     if (phase == kCheck) {
-      const double shift = block_sum(shifts, p.k * p.d);
-      if (threadIdx.x == 0) *done = shift <= *p.settled;
+      const double shift = block_sum(shifts, p.k * p.d), variance = moments.mean_variance();
+      if (threadIdx.x == 0) *done = shift <= p.tol * variance;
     }
   }
 
@@ -57,17 +59,17 @@ struct LloydPhases {
     sums.accumulate([this](int64_t output) {
       return [this, c = output / (p.d + 1), j = output % (p.d + 1)](int64_t i) -> T {
         if (p.labels[i] != c) return 0;
-        return j < p.d ? p.points[i * p.d + j] : 1;
+        return j < p.d ? p.points[i * p.d + j] - moments.mean[j] : 1;
       };
     });
   }
 
   __device__ void move() const {
     for (int64_t index = grid_thread(); index < p.k * p.d; index += grid_threads()) {
-      const int64_t row = index / p.d * (p.d + 1);
+      const int64_t row = index / p.d * (p.d + 1), j = index % p.d;
       const double count = sums.total(row + p.d);
       const T before = p.centers[index];
-      const T after = count > 0 ? sums.total(row + index % p.d) / count : before;
+      const T after = count > 0 ? moments.mean[j] + sums.total(row + j) / count : before;
       p.centers[index] = after;
       shifts[index] = (after - before) * (after - before);
     }
@@ -85,8 +87,12 @@ __global__ void add_distances(LloydPhases<T> phases) {
 template <class T>
 void run_lloyd(Context& context, const Lloyd<T>& p) {
   using Phases = LloydPhases<T>;
-  const Phases phases{p, PointSums<T>(context, p.n, p.k * (p.d + 1)), context.scratch<T>(p.n),
-                      context.scratch<T>(p.k * p.d), context.scratch<bool>(1)};
+  const Phases phases{p,
+                      measure(context, p.d, p.points, p.n),
+                      PointSums<T>(context, p.n, p.k * (p.d + 1)),
+                      context.scratch<T>(p.n),
+                      context.scratch<T>(p.k * p.d),
+                      context.scratch<bool>(1)};
   iterate(context, phases, p.max_iter, p.n * p.k * std::max<int64_t>(p.d, kWarp));
   launch(context, one_phase<Phases>, phases.blocks(Phases::kAssign), phases, Phases::kAssign, true);
   launch(context, add_distances<T>, 1, phases);

@@ -2,7 +2,7 @@
 // centring, and a block writes only its own tile's gradient, so every pair is visited twice.
 #include <cmath>
 
-#include "common.cuh"
+#include "moments.cuh"
 
 namespace fsda {
 namespace {
@@ -22,18 +22,14 @@ struct Tile {
 template <class T>
 struct Plan {
   Mmd<T> p;
+  Moments<T> moments;  // of both sets
   int64_t total, x_tiles, tiles;
   int64_t splits;       // blocks that share a tile's partners
-  double* squares;      // [d]: each dimension's sum of squared deviations
   T* rates;             // 1 / bandwidth
   double* kernel_sums;  // [2,tiles,splits]: against each set
   T* gradients;         // [splits,total,d]
 
-  // Not an index into p.sets: a parameter indexed at run time is copied to local memory.
-  __device__ const T* point(int64_t i) const {
-    return i < p.sizes[0] ? p.sets[0] + i * p.d : p.sets[1] + (i - p.sizes[0]) * p.d;
-  }
-
+  // Not indices into p's arrays: a parameter indexed at run time is copied to local memory.
   __device__ int64_t size(int set) const { return set ? p.sizes[1] : p.sizes[0]; }
   __device__ T* gradient(int set) const { return set ? p.gradients[1] : p.gradients[0]; }
 
@@ -41,39 +37,23 @@ struct Plan {
     const int set = index >= x_tiles;
     const int64_t start = (index - set * x_tiles) * kTile, left = size(set) - start;
     const int64_t first = set * p.sizes[0] + start;
-    return {set, int(left < kTile ? left : kTile), first, point(first)};
+    return {set, int(left < kTile ? left : kTile), first, moments.point(first)};
   }
 };
 
-// A block for each dimension.
-template <class T>
-__global__ void measure_spread(Plan<T> plan) {
-  for (int64_t j = blockIdx.x; j < plan.p.d; j += gridDim.x) {
-    double sum = 0, square = 0;
-    for (int64_t i = threadIdx.x; i < plan.total; i += kThreads) {
-      const double offset = double(plan.point(i)[j]) - plan.point(0)[j];
-      sum += offset;
-      square += offset * offset;
-    }
-    sum = block_sum(sum);
-    square = block_sum(square);
-    if (threadIdx.x == 0) plan.squares[j] = square - sum * sum / plan.total;
-  }
-}
-
 template <class T>
 __global__ void choose_rates(Plan<T> plan) {
-  double unit = 1;
-  if (plan.p.min_unit > 0) {
-    unit = std::fmax(2 * block_sum(plan.squares, plan.p.d) / (plan.total - 1), plan.p.min_unit);
-  }
+  const double distance =
+      2 * plan.moments.mean_variance() * plan.p.d * plan.total / (plan.total - 1);
+  const double unit = plan.p.min_unit > 0 ? std::fmax(distance, plan.p.min_unit) : 1;
   for (int64_t b = threadIdx.x; b < plan.p.bandwidth_count; b += kThreads) {
     plan.rates[b] = 1 / (unit * plan.p.bandwidths[b]);
   }
 }
 
 template <class T>
-__device__ void add_distances(const Tile<T>& a, const Tile<T>& b, int64_t d, T (&to)[kEach][kEach]) {
+__device__ void add_distances(const Tile<T>& a, const Tile<T>& b, int64_t d,
+                              T (&to)[kEach][kEach]) {
   __shared__ T of_a[kDepth][kTile + 1], of_b[kDepth][kTile + 1];
   const int row = threadIdx.x / kSide, column = threadIdx.x % kSide;
   for (int64_t start = 0; start < d; start += kDepth) {
@@ -111,13 +91,15 @@ __device__ void add_gradient(const Tile<T>& a, const Tile<T>& b, int64_t d,
     for (int j = 0; j < b.count; ++j) {
       for (int v = 0; v < kEach; ++v) {
         const T other = start + v * kSide < d ? b.points[j * d + start + v * kSide] : 0;
-        for (int u = 0; u < kEach; ++u) sums[u][v] += slopes[row + u * kSide][j] * (other - own[u][v]);
+        for (int u = 0; u < kEach; ++u)
+          sums[u][v] += slopes[row + u * kSide][j] * (other - own[u][v]);
       }
     }
     for (int u = 0; u < kEach; ++u) {
       for (int v = 0; v < kEach; ++v) {
         const int64_t i = row + u * kSide, q = start + v * kSide;
-        if (i < a.count && q < d) gradient[i * d + q] = sums[u][v] + (fresh ? 0 : gradient[i * d + q]);
+        if (i < a.count && q < d)
+          gradient[i * d + q] = sums[u][v] + (fresh ? 0 : gradient[i * d + q]);
       }
     }
   }
@@ -169,7 +151,8 @@ __global__ void merge_splits(Plan<T> plan) {
     const int set = index >= x_entries;
     if (!plan.gradient(set)) continue;
     T sum = 0;
-    for (int64_t split = 0; split < plan.splits; ++split) sum += plan.gradients[split * entries + index];
+    for (int64_t split = 0; split < plan.splits; ++split)
+      sum += plan.gradients[split * entries + index];
     plan.gradient(set)[index - set * x_entries] = sum;
   }
   if (blockIdx.x > 0) return;
@@ -193,15 +176,14 @@ void run_mmd(Context& context, const Mmd<T>& p) {
   const int64_t splits = std::min(tiles, ceil_div(256, tiles));
   const bool with_gradient = p.gradients[0] || p.gradients[1];
   const Plan<T> plan{p,
+                     measure(context, p.d, p.sets[0], p.sizes[0], p.sets[1], p.sizes[1]),
                      total,
                      x_tiles,
                      tiles,
                      splits,
-                     context.scratch<double>(p.d),
                      context.scratch<T>(p.bandwidth_count),
                      context.scratch<double>(2 * tiles * splits),
                      with_gradient ? context.scratch<T>(splits * total * p.d) : nullptr};
-  if (p.min_unit > 0) launch(context, measure_spread<T>, blocks_for(p.d * kThreads), plan);
   launch(context, choose_rates<T>, 1, plan);
   launch(context, visit_pairs<T>, tiles * splits, plan);
   launch(context, merge_splits<T>, with_gradient ? blocks_for(total * p.d) : 1, plan);

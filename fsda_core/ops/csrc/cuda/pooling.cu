@@ -14,7 +14,8 @@ __global__ void pool(Pooling p, const T* map, T* means) {
     const Region region = p.regions[index / p.channels];
     T sum = 0;
     for (int64_t y = region.top; y < region.bottom; ++y) {
-      const T* row = map + (region.image * p.height + y) * p.width * p.channels + index % p.channels;
+      const T* row =
+          map + (region.image * p.height + y) * p.width * p.channels + index % p.channels;
       T row_sum = 0;
       for (int64_t x = region.left; x < region.right; ++x) row_sum += row[x * p.channels];
       sum += row_sum;

@@ -8,6 +8,8 @@ from detectron2.config import CfgNode
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fsda_core.devices import send
+
 from ..stylegan2 import Discriminator, Gan, Generator
 from ..stylegan2.generator import Synthesis
 from ..stylegan2.layers import Conv
@@ -105,7 +107,7 @@ class AdaptationTrainer(GanTrainer):
         if not self.near_anchors:
             return draw
         chosen = np.resize(rng.permutation(len(self.anchors)), len(draw.z))
-        z = self.anchors[chosen].to(draw.z) + self.settings.ANCHOR_SIGMA * draw.z
+        z = send(self.anchors[chosen], draw.z.device) + self.settings.ANCHOR_SIGMA * draw.z
         return draw._replace(z=z, other_z=z)
 
     def judge(self, images: Tensor) -> Tensor:

@@ -11,6 +11,8 @@ import torch
 from detectron2.config import CfgNode
 from torch import Tensor, nn, optim
 
+from fsda_core.devices import send
+
 from . import losses
 from .discriminator import Discriminator
 from .encoder import Encoder
@@ -82,7 +84,7 @@ class AutoencodingTrainer(GanTrainer):
             {"params": self.encoder.layers.parameters(), "peak_lr": _ENCODER_LR},
         ]
         self.optimizers |= {
-            "generator": optim.Adam(redrawing, betas=(0.9, 0.99), foreach=True),
+            "generator": optim.Adam(redrawing, betas=(0.9, 0.99), fused=True),
             "mapping": _latent_adam(generator.mapping, _MAPPING_FACTOR * rate),
             "critic": _latent_adam(self.critic, _CRITIC_LR),
         }
@@ -99,7 +101,7 @@ class AutoencodingTrainer(GanTrainer):
         share = min(1, done / _LR_WARMUP_STEPS, 3 * (1 - done / self.settings.STEPS) + 0.02)
         for group in self.optimizers["generator"].param_groups:
             group["lr"] = share * group["peak_lr"]
-        reals = self.images.batch(self.settings.BATCH_SIZE, rng).to(self.generator.device)
+        reals = send(self.images.batch(self.settings.BATCH_SIZE, rng), self.generator.device)
         w, divergence = self.encoder(reals)
         ws = w[:, None].expand(-1, len(self.generator.layers) + 1, -1)
         redrawn = self.generator.synthesize(ws).images
@@ -130,7 +132,9 @@ class AutoencodingTrainer(GanTrainer):
         return scale * (redrawn * pull).sum()
 
     def _train_mapping(self, known: int) -> None:
-        real = self.critic.recent[torch.randint(known, [_LATENT_BATCH])]
+        real = self.critic.recent[
+            torch.randint(known, [_LATENT_BATCH], device=self.generator.device)
+        ]
         z = torch.randn(_LATENT_BATCH, self.generator.z_size, device=real.device)
         fake = self.generator.latents(z)[:, 0]
         loss = losses.discriminator_loss(self.critic(real), self.critic(fake.detach()))
@@ -147,4 +151,4 @@ def _pixel_loss(error: Tensor) -> Tensor:
 
 
 def _latent_adam(network: nn.Module, rate: float) -> optim.Optimizer:
-    return optim.Adam(network.parameters(), rate, (0.5, 0.99), foreach=True)
+    return optim.Adam(network.parameters(), rate, (0.5, 0.99), fused=True)

@@ -4,9 +4,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-_TAPS = torch.tensor([1.0, 3.0, 3.0, 1.0]) / 8
+from fsda_core.ops import blur as op
 
 
 def blur(x: Tensor, padding: int, stride: int = 1) -> Tensor:
@@ -18,17 +17,13 @@ def upsample(x: Tensor) -> Tensor:
     return _Adjoint.apply(4 * x, 1, 2, (*x.shape[:2], 2 * x.shape[2], 2 * x.shape[3]))
 
 
-def _kernel(x: Tensor) -> Tensor:
-    return torch.outer(_TAPS, _TAPS).to(x).repeat(x.shape[1], 1, 1, 1)
-
-
 # Each of these is the other's gradient. Autograd's own second derivative of a grouped convolution,
 # which R1 and the path length need, loops over the channels.
 class _Filter(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, padding: int, stride: int) -> Tensor:
         ctx.arguments = padding, stride, x.shape
-        return F.conv2d(x, _kernel(x), None, stride, padding, groups=x.shape[1])
+        return op.blur(x, padding, stride)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -40,10 +35,10 @@ class _Adjoint(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, padding: int, stride: int, shape: tuple[int, ...]) -> Tensor:
         ctx.arguments = padding, stride
         if stride == 1:  # the filter is symmetric, and the forward kernel is the faster one
-            return F.conv2d(x, _kernel(x), padding=len(_TAPS) - 1 - padding, groups=x.shape[1])
+            return op.blur(x, len(op.TAPS) - 1 - padding)
         like = torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=torch.channels_last)
         return torch.ops.aten.convolution_backward(
-            *(x, like, _kernel(x), None, [stride] * 2, [padding] * 2, [1, 1], False, [0, 0]),
+            *(x, like, op.blur_kernel(x), None, [stride] * 2, [padding] * 2, [1, 1], False, [0, 0]),
             *(x.shape[1], [True, False, False]),
         )[0]
 

@@ -7,6 +7,8 @@ from detectron2.config import CfgNode
 from detectron2.engine import TrainerBase
 from torch import Tensor, nn, optim
 
+from fsda_core.devices import send
+from fsda_core.engine.scalars import READ_PERIOD, NotFiniteError, put_later, read_scalars
 from fsda_core.errors import UserError
 
 from . import losses
@@ -96,13 +98,19 @@ class GanTrainer(TrainerBase):
         rng = np.random.default_rng([self.seed, self.iter])
         torch.manual_seed(rng.integers(2**63))
         self.step(rng)
+        periods = (READ_PERIOD, self.max_iter, self.settings.CHECKPOINT_PERIOD)
+        if self.generator.device.type == "cpu" or any((self.iter + 1) % p == 0 for p in periods):
+            try:
+                read_scalars()
+            except NotFiniteError as error:
+                raise UserError(f"{error}. Lower the stage's LR.") from error
 
     def step(self, rng: np.random.Generator) -> None:
         draw, warming_up = self.draw(rng), self.iter < self.warmup_steps
         with torch.set_grad_enabled(not warming_up):
             fakes = draw.synthesize(self.generator)
         if self.reals is not None:
-            reals = self.reals.batch(len(draw.z), rng).to(self.generator.device)
+            reals = send(self.reals.batch(len(draw.z), rng), self.generator.device)
             self.train_discriminator(reals, fakes.images.detach())
         if not warming_up:
             self._train_generator(draw, fakes, rng)
@@ -119,7 +127,7 @@ class GanTrainer(TrainerBase):
             "discriminator", loss_d=losses.discriminator_loss(real_logits, self.judge(fakes))
         )
         self.augmentation.observe(real_logits)
-        self.storage.put_scalar("augment_prob", self.augmentation.probability.item())
+        put_later({"augment_prob": self.augmentation.probability.clone()})
         # Shifted every round, so that it falls on each kind of step where two judges take turns.
         if self.settings.R1_GAMMA and self.iter % _R1_PERIOD == self.iter // _R1_PERIOD % 2:
             penalty = losses.r1_penalty(self.judge, reals)
@@ -140,23 +148,19 @@ class GanTrainer(TrainerBase):
     def update_average(self) -> None:
         steps = self.iter - self.warmup_steps + 1
         decay = 0.5 ** (1 / min(self.settings.EMA_HALF_LIFE, _EMA_RAMP * steps))
-        pairs = zip(self.average.parameters(), self.generator.parameters(), strict=True)
-        for average, current in pairs:
-            average.lerp_(current.detach(), 1 - decay)
+        averages, currents = (tuple(g.parameters()) for g in (self.average, self.generator))
+        with torch.no_grad():
+            torch._foreach_lerp_(averages, currents, 1 - decay)
 
     def descend(self, network: str, **terms: Tensor) -> None:
         optimizer, total = self.optimizers[network], torch.stack(list(terms.values())).sum()
-        if not total.isfinite():
-            raise UserError(
-                f"The loss is not finite at step {self.iter + 1}. Lower the stage's LR."
-            )
         total.backward(inputs=[p for group in optimizer.param_groups for p in group["params"]])
         optimizer.step()
         optimizer.zero_grad()
-        self.storage.put_scalars(**{name: term.item() for name, term in terms.items()})
+        put_later(terms)
 
     def _adam(self, network: nn.Module, penalty_period: int) -> optim.Optimizer:
         # A penalty's own updates add steps, which StyleGAN2 makes up for in this way.
         share = penalty_period / (penalty_period + 1) if penalty_period else 1.0
         parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        return optim.Adam(parameters, self.settings.LR * share, (0.0, 0.99**share), foreach=True)
+        return optim.Adam(parameters, self.settings.LR * share, (0.0, 0.99**share), fused=True)

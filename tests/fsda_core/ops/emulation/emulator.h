@@ -95,7 +95,8 @@ inline void run_block(unsigned size) {
   }
   for (bool ran = true; ran;) {
     ran = false;
-    for (unsigned warp = 0; warp < warps; ++warp) ran |= run_warp(falling ? warps - 1 - warp : warp);
+    for (unsigned warp = 0; warp < warps; ++warp)
+      ran |= run_warp(falling ? warps - 1 - warp : warp);
   }
   for (const Thread& thread : threads) {
     if (!thread.finished) throw std::runtime_error("a barrier that not all threads reach");

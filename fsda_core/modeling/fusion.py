@@ -1,4 +1,4 @@
-"""Cheaper batch norm: fused with its activation in training, and folded away for inference."""
+"""Quicker forms of a network's layers, which compute the same."""
 
 import copy
 from typing import TypeVar
@@ -8,8 +8,10 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from ..ops.batch_norm import can_fuse, fused_batch_norm
+from ..ops.depthwise import DepthwiseConv2d, gains_from_kernel
 
 Model = TypeVar("Model", bound=nn.Module)
+_NO_ACTIVATION = nn.Identity()
 
 
 class ConvBatchNorm(nn.Module):
@@ -21,9 +23,16 @@ class ConvBatchNorm(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.conv(x)
-        if type(self.bn) is nn.BatchNorm2d and can_fuse(x, self.bn):
+        if type(self.bn) is _FusedBatchNorm2d and can_fuse(x, self.bn):
             return fused_batch_norm(x, self.bn, self.act)
         return self.act(self.bn(x))
+
+
+class _FusedBatchNorm2d(nn.BatchNorm2d):
+    def forward(self, x: Tensor) -> Tensor:
+        return (
+            fused_batch_norm(x, self, _NO_ACTIVATION) if can_fuse(x, self) else super().forward(x)
+        )
 
 
 class _FusedBatchNormAct2d(BatchNormAct2d):
@@ -33,15 +42,21 @@ class _FusedBatchNormAct2d(BatchNormAct2d):
         return super().forward(x)
 
 
-def fuse_timm_norms(network: nn.Module) -> None:
-    """Give a timm network the fused kernel. Its weights and their names stay as they are."""
-    for module in network.modules():
-        if type(module) is BatchNormAct2d:
-            module.__class__ = _FusedBatchNormAct2d
+_FUSED_NORMS = {nn.BatchNorm2d: _FusedBatchNorm2d, BatchNormAct2d: _FusedBatchNormAct2d}
+
+
+def use_cpu_kernels(model: Model) -> Model:
+    """Let layers use our kernels where those apply. The weights and their names stay."""
+    for layer in model.modules():
+        if type(layer) is nn.Conv2d and gains_from_kernel(layer):
+            layer.__class__ = DepthwiseConv2d
+        elif type(layer) in _FUSED_NORMS:
+            layer.__class__ = _FUSED_NORMS[type(layer)]
+    return model
 
 
 def fold_batch_norms(model: Model) -> Model:
-    """A copy for inference alone, whose convolutions have taken over the batch norms behind them."""
+    """A copy for inference, whose convolutions have taken over the batch norms behind them."""
     model = copy.deepcopy(model).eval()
     for block in list(model.modules()):
         if isinstance(block, ConvBatchNorm | ConvNormAct):
@@ -52,8 +67,8 @@ def fold_batch_norms(model: Model) -> Model:
 
 
 def _fold(block: nn.Module, conv_name: str, norm_name: str) -> None:
-    conv, norm = getattr(block, conv_name), getattr(block, norm_name, None)
-    known = type(conv) is nn.Conv2d and type(norm) in (nn.BatchNorm2d, _FusedBatchNormAct2d)
-    if known and norm.track_running_stats:
+    conv, norm = getattr(block, conv_name), getattr(block, norm_name, _NO_ACTIVATION)
+    known = type(conv) in (nn.Conv2d, DepthwiseConv2d) and type(norm) in _FUSED_NORMS.values()
+    if known and isinstance(norm, nn.BatchNorm2d) and norm.track_running_stats:
         setattr(block, conv_name, fuse_conv_bn_eval(conv, norm))
         setattr(block, norm_name, getattr(norm, "act", nn.Identity()))

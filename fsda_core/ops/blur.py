@@ -1,0 +1,24 @@
+"""The filter (1, 3, 3, 1) / 8 on both axes of each channel."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ..devices import send
+from .native import suits_step_kernels
+
+TAPS = torch.tensor([1.0, 3.0, 3.0, 1.0]) / 8
+
+torch.library.define("fsda::blur", "(Tensor x, int padding) -> Tensor")  # [N,H,W,C]
+
+
+def blur(x: Tensor, padding: int, stride: int = 1) -> Tensor:
+    """`[N,C,H,W]`, padded with zeros. The caller supplies the gradient."""
+    if x.dtype == torch.float32 and stride == 1 and suits_step_kernels(x):
+        return torch.ops.fsda.blur(x.permute(0, 2, 3, 1), padding).permute(0, 3, 1, 2)
+    return F.conv2d(x, blur_kernel(x), None, stride, padding, groups=x.shape[1])
+
+
+def blur_kernel(x: Tensor) -> Tensor:
+    """The weight of the same filter as a depthwise convolution of `x`."""
+    return send(torch.outer(TAPS, TAPS).to(x.dtype), x.device).repeat(x.shape[1], 1, 1, 1)

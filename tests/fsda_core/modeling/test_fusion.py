@@ -1,0 +1,51 @@
+import pytest
+import torch
+
+from fsda_core.modeling import build_detector
+from fsda_core.modeling.fusion import fold_batch_norms
+from fsda_core.ops.native import using
+from tests.helpers import instances, tiny_config, tiny_ssd_config
+
+CLASSES = ("MODEL.CLASSES", ["a", "b"])
+CONFIGS = {
+    "yolo": lambda: tiny_config("source-only", *CLASSES),
+    "yolo v3 layout": lambda: tiny_config("source-only", *CLASSES, "MODEL.YOLO.LAYOUT", "v3"),
+    "ssd": lambda: tiny_ssd_config(*CLASSES),
+}
+
+
+@pytest.fixture(params=CONFIGS)
+def detector(request):
+    torch.manual_seed(0)
+    return build_detector(CONFIGS[request.param]())
+
+
+@pytest.fixture
+def batch():
+    labels = instances([[8, 8, 40, 56]])
+    return [{"image": 255 * torch.rand(3, 64, 64), "instances": labels} for _ in range(8)]
+
+
+def test_a_training_pass_with_the_kernels_is_the_plain_one(detector, batch):
+    results = []
+    for choice in ("auto", "reference"):
+        with using(choice):
+            loss = sum(detector(batch).values())
+            gradients = torch.autograd.grad(loss, list(detector.parameters()), allow_unused=True)
+        results.append(torch.cat([loss[None], *(g.flatten() for g in gradients if g is not None)]))
+    assert results[0][0].item() == pytest.approx(results[1][0].item(), rel=1e-4)
+    assert torch.cosine_similarity(*results, dim=0) > 0.999
+
+
+def test_folding_removes_batch_norms_and_keeps_the_features(detector, batch):
+    def norms(model):
+        return [layer for layer in model.modules() if isinstance(layer, torch.nn.BatchNorm2d)]
+
+    for norm in norms(detector):
+        norm.momentum = 0.8
+    detector(batch)
+    folded = fold_batch_norms(detector)
+    assert len(norms(folded)) < len(norms(detector)) / 6
+    with using("reference"):
+        expected = detector.eval().head_inputs(batch)
+    torch.testing.assert_close(folded.head_inputs(batch), expected, rtol=1e-3, atol=1e-3)
