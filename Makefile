@@ -38,7 +38,7 @@ demo-factory: $(READY)
 	$(PYTHON) tools/demo.py --factory --out output/demo-factory
 
 test: $(READY)
-	$(PYTHON) -m pytest
+	OMP_NUM_THREADS=1 $(PYTHON) -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # It needs an nvcc of torch's CUDA version.
 test-gpu: export FSDA_OPS := native

@@ -17,6 +17,7 @@ dependencies:
   - tifffile
   - imagecodecs
   - defusedxml
+  - filelock
   - tqdm
   - ninja
   - pip

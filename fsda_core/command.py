@@ -1,13 +1,16 @@
 """What every command does around its work. Imports nothing heavy, so that `--help` is quick."""
 
 import ctypes
+import errno
 import platform
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .errors import UserError
 from .log import log_to_console
+from .stopping import Stopped, handling_signals, stop_now
 
 _NO_DETECTRON2 = (
     "Detectron2 is not installed, and it is not on PyPI. Run `make env` in the fsda checkout, "
@@ -30,15 +33,31 @@ def keep_freed_memory() -> None:
 def command() -> Iterator[None]:
     """Log to the console, and end a user's mistake with its message and a non-zero status."""
     keep_freed_memory()
+    threading.excepthook = _report_thread_error
     try:
-        with log_to_console():
+        with log_to_console(), handling_signals(stop_now):
             yield
     except (UserError, OSError) as error:
+        if _is_full_disk(error):
+            sys.exit(
+                f"error: {error}\nThe disk is full. What was saved before is whole: free some "
+                "space, then repeat the command, with --resume if it trains."
+            )
         sys.exit(f"error: {error}")
     except ModuleNotFoundError as error:
         if error.name != "detectron2":
             raise
         sys.exit(f"error: {_NO_DETECTRON2}")
-    except KeyboardInterrupt:
-        print("\nInterrupted.", file=sys.stderr)
-        sys.exit(130)
+    except Stopped as stop:
+        print(f"\n{stop}" if str(stop) else "", file=sys.stderr)
+        sys.exit(stop.status)
+
+
+def _is_full_disk(error: BaseException | None) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def _report_thread_error(failure: threading.ExceptHookArgs) -> None:
+    # TensorBoard writes in a thread. The main one meets a full disk too, and explains it.
+    if not _is_full_disk(failure.exc_value):
+        threading.__excepthook__(failure)

@@ -16,6 +16,11 @@ class _ConsoleFormatter(logging.Formatter):
         return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
 
 
+class _FileHandler(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A full disk ends the run at its next checkpoint, with a better message than this."""
+
+
 @contextmanager
 def _handled_by(handler: logging.Handler, source: logging.Logger = logger) -> Iterator[None]:
     source.addHandler(handler)
@@ -41,7 +46,7 @@ def log_to_console() -> Iterator[None]:
 
 @contextmanager
 def log_to_file(path: Path) -> Iterator[None]:
-    handler = logging.FileHandler(path, encoding="utf-8")
+    handler = _FileHandler(path, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("[%(asctime)s] %(levelname)s: %(message)s"))
     with _handled_by(handler):
         yield

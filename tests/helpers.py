@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 import torch
+from detectron2.checkpoint import DetectionCheckpointer
+from detectron2.config import get_cfg
+from detectron2.modeling import build_model
 from detectron2.structures import Boxes, Instances
 
 from asyfod import AsyFODTrainer
@@ -59,6 +62,38 @@ def tiny_detector(classes, *overrides):
 def tiny_ssd_config(*overrides):
     offline = ["MODEL.TIMM.PRETRAINED", False, "MODEL.DEVICE", "cpu"]
     return SFFSDATrainer.load_config(config_file("ssd-light"), offline, TINY_BATCH, overrides)
+
+
+def faster_rcnn_run(parent):
+    """A folder as Detectron2's own trainer leaves it."""
+    cfg = get_cfg()
+    levels = ["p2", "p3", "p4", "p5"]
+    cfg.merge_from_list(
+        [
+            *("MODEL.DEVICE", "cpu", "MODEL.BACKBONE.NAME", "build_resnet_fpn_backbone"),
+            *("MODEL.RESNETS.DEPTH", 18, "MODEL.RESNETS.RES2_OUT_CHANNELS", 64),
+            *("MODEL.RESNETS.OUT_FEATURES", ["res2", "res3", "res4", "res5"]),
+            *(
+                "MODEL.FPN.IN_FEATURES",
+                ["res2", "res3", "res4", "res5"],
+                "MODEL.FPN.OUT_CHANNELS",
+                16,
+            ),
+            *("MODEL.RPN.IN_FEATURES", levels, "MODEL.ROI_HEADS.IN_FEATURES", levels),
+            *("MODEL.RPN.POST_NMS_TOPK_TEST", 20, "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE", 16),
+            *("MODEL.ROI_HEADS.NAME", "StandardROIHeads", "MODEL.ROI_HEADS.NUM_CLASSES", 3),
+            *("MODEL.ROI_BOX_HEAD.NAME", "FastRCNNConvFCHead", "MODEL.ROI_BOX_HEAD.NUM_FC", 1),
+            *("MODEL.ROI_BOX_HEAD.FC_DIM", 16, "MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION", 3),
+            *("MODEL.PIXEL_STD", [57.0] * 3, "INPUT.MIN_SIZE_TEST", 96, "INPUT.MAX_SIZE_TEST", 160),
+            *("DATASETS.TRAIN", ("demo_source",)),
+        ]
+    )
+    torch.manual_seed(0)
+    (folder := parent / "theirs").mkdir()
+    DetectionCheckpointer(build_model(cfg), str(folder)).save("model_final", iteration=9)
+    cfg.MODEL.WEIGHTS = str(folder / "model_final.pth")
+    (folder / "config.yaml").write_text(cfg.dump())
+    return cfg
 
 
 def factory_config(detector=None, *overrides):

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from fsda_tools.arguments import add_launch_flags, pop_launch_flags
+
 from fsda_core.command import command
 
 
@@ -15,12 +17,13 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="fsda adapt",
         description=__doc__,
-        epilog="DATA is a COCO JSON file or a name registered with Detectron2.",
+        epilog="DATA is a label file or folder, or a name registered with Detectron2. To name the "
+        "images' folder, write LABELS::images=DIR.",
         allow_abbrev=False,
     )
     add = parser.add_argument
     add("--source", required=True, metavar="DATA", help="the labelled source set")
-    add("--shots", required=True, metavar="DATA", help="the target images; a folder if unlabelled")
+    add("--shots", required=True, metavar="DATA", help="the target images, labelled or not")
     add("--test", metavar="DATA", help="other labelled target images, used only for scores")
     add("--out", required=True, metavar="DIR", help="the folder for the model, scores and pictures")
     add(
@@ -36,16 +39,14 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="NAME",
         help="asyfod (default), asyfod-paper, acrofod, joint, finetune or source-only",
     )
+    add("--class-map", metavar="FILE", help="lines of `old: new`, or `old: null` to drop a class")
     add("--compare", action="store_true", help="also run the baselines")
     add("--size", type=int, metavar="PX", help="long side (default: the checkpoint's, or 640)")
     add("--source-steps", type=int, metavar="N", help="steps of source training (default: 1000)")
     add("--steps", type=int, metavar="N", help="steps of adaptation (default: 150)")
     add("--seed", type=int, metavar="S", help="(default: 0)")
     add("--resume", action="store_true", help="continue the run in DIR, if there is one")
-    add("--num-gpus", type=int, default=1, metavar="N", help="processes on this machine")
-    add("--num-machines", type=int, default=1, metavar="N", help="they must all see DIR")
-    add("--machine-rank", type=int, default=0, metavar="R", help="this machine's, from 0")
-    add("--dist-url", default="auto", metavar="URL", help="tcp://HOST:PORT of machine 0")
+    add_launch_flags(parser)
     add("overrides", nargs="*", metavar="KEY VALUE", help="config keys, for every stage")
     return parser
 
@@ -53,7 +54,7 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> None:
     argv = sys.argv[1:] if argv is None else argv
     options = vars(build_parser().parse_intermixed_args(argv))
-    layout = [options.pop(key) for key in ("num_gpus", "num_machines", "machine_rank", "dist_url")]
+    layout = pop_launch_flags(options)
     with command():
         from fsda_core.engine import launch
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from fsda_core.command import command
 from fsda_core.errors import UserError
-from fsda_core.files import write_json
+from fsda_core.files import require_new, write_json
 from fsda_core.log import logger
 
 
@@ -43,8 +43,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
         from fsda_core.config import complete_config, get_cfg
 
-        if args.json and args.json.exists():
-            raise UserError(f"{args.json} exists. Remove it or choose another name.")
+        require_new(*filter(None, [args.json]))
         cfg = get_cfg()
         cfg.MODEL.DEVICE = args.device
         complete_config(cfg)

@@ -9,6 +9,7 @@ from importlib import import_module, metadata
 COMMANDS = {
     "adapt": ("adapt", "train a source detector and adapt it to a few target images"),
     "benchmark": ("benchmark", "measure the speed of the ops, the detectors and the generator"),
+    "data": ("data", "check labels of any format, convert them, or draw shots"),
     "factory": ("factory", "adapt a detector without its source data, through a generator"),
     "predict": ("predict", "detect objects in images, and draw them"),
     "train": ("train_net", "train or evaluate one config, with Detectron2's flags"),

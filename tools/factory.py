@@ -5,10 +5,15 @@ import argparse
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from fsda_tools.arguments import add_launch_flags, pop_launch_flags
+
 from fsda_core.command import command
+from fsda_core.files import locked
 
 
 def _path(text: str) -> Path:
@@ -28,6 +33,7 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "--labels": {"metavar": "FILE", "help": "a label file, or for run 'twin' (default: the page)"},
     "--head": {"metavar": "FILE", "type": _path, "help": "fit's head.pth"},
     "--test": {"metavar": "DATA", "help": "other labelled target images, used only for scores"},
+    "--class-map": {"metavar": "FILE", "help": "lines of `old: new`, for --test's classes"},
     "--compare": {"action": "store_true", "help": "also run the baselines"},
     "--size": {"type": int, "metavar": "PX", "help": "a power of two (default: 64)"},
     "--steps": {"type": int, "metavar": "N", "help": "training steps"},
@@ -59,8 +65,8 @@ _GUIDANCE = "--target --source-text --target-text"
 _STAGES: dict[str, tuple[str, str, dict[str, str]]] = {
     "run": (
         "do every stage from adapt to finetune, skipping those that are done",
-        f"--detector --generator {_GUIDANCE} --labels --test --compare",
-        {},
+        f"--detector --generator {_GUIDANCE} --labels --test --class-map --compare --resume",
+        {"class_map": "DATASETS.CLASS_MAP"},
     ),
     "pretrain": (
         "train a small generator on a folder of images",
@@ -77,7 +83,11 @@ _STAGES: dict[str, tuple[str, str, dict[str, str]]] = {
         "generator --detector --count --port --twin --drafts --export --import --images",
         {"count": "SFFSDA.LABELS.COUNT", "port": "SFFSDA.LABELS.PORT"},
     ),
-    "fit": ("train the label head", "generator --labels --steps", {"steps": "SFFSDA.HEAD.STEPS"}),
+    "fit": (
+        "train the label head",
+        "generator --labels --steps --resume",
+        {"steps": "SFFSDA.HEAD.STEPS"},
+    ),
     "synthesize": (
         "write a labelled COCO data set",
         "generator --head --count",
@@ -85,8 +95,8 @@ _STAGES: dict[str, tuple[str, str, dict[str, str]]] = {
     ),
     "finetune": (
         "train the source detector, or a new one, on that set",
-        "data --detector --test --steps --resume",
-        {"steps": "SOLVER.MAX_ITER", "test": "DATASETS.TEST"},
+        "data --detector --test --class-map --steps --resume",
+        {"steps": "SOLVER.MAX_ITER", "test": "DATASETS.TEST", "class_map": "DATASETS.CLASS_MAP"},
     ),
     "sample": (
         "write a generator's images",
@@ -117,6 +127,8 @@ def parse(argv: Sequence[str]) -> tuple[str, Namespace]:
         parser.add_argument(
             "--out", type=_path, required=True, metavar="FILE" if stage == "label" else "DIR"
         )
+    if stage == "finetune":
+        add_launch_flags(parser)
     parser.add_argument("overrides", nargs="*", metavar="KEY VALUE", help="config keys")
     args = parser.parse_intermixed_args(argv[1:], argparse.Namespace(detector=None))
     if stage == "label" and args.twin + bool(args.export) + bool(args.coco) > 1:
@@ -129,7 +141,14 @@ def parse(argv: Sequence[str]) -> tuple[str, Namespace]:
 def main(argv: Sequence[str] | None = None) -> None:
     stage, args = parse(sys.argv[1:] if argv is None else argv)
     with command():
-        run(stage, args)
+        if stage == "finetune":
+            from fsda_core.engine import launch
+
+            layout = pop_launch_flags(vars(args))
+            launch(partial(run, stage, args), *layout)
+        else:
+            with nullcontext() if stage in ("label", "measure") else locked(args.out):
+                run(stage, args)
 
 
 def run(stage: str, args: Namespace) -> None:
@@ -140,7 +159,7 @@ def run(stage: str, args: Namespace) -> None:
 
     cfg = sffsda.load_config(args.detector, args.overrides, args.config_file, args.flags)
     if "target" in args:
-        guidance = sffsda.Guidance.load(args.target, args.source_text, args.target_text)
+        guidance = sffsda.Guidance.load(args.target, args.source_text, args.target_text, cfg)
     if "generator" in args and stage != "run":
         gan = sffsda.load_gan(args.generator).to(cfg.MODEL.DEVICE)
 
@@ -160,7 +179,7 @@ def run(stage: str, args: Namespace) -> None:
         sffsda.label(cfg, gan, args.generator, args.out, twin=args.twin, drafts=args.drafts)
     elif stage == "fit":
         labels = sffsda.LabelSet.read_for(_path(args.labels), gan, args.generator)
-        sffsda.fit_head(cfg, gan, labels, args.out)
+        sffsda.fit_head(cfg, gan, labels, args.out, args.resume)
     elif stage == "synthesize":
         sffsda.synthesize(cfg, gan, *sffsda.load_head(args.head, gan, args.generator), args.out)
     elif stage == "finetune":

@@ -3,15 +3,17 @@
 
 import argparse
 from collections.abc import Sequence
+from pathlib import Path
 
 from fsda_core.command import command
+from fsda_core.files import locked
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="fsda predict", description=__doc__)
     add = parser.add_argument
     add("model", metavar="MODEL", help="an fsda or YOLOv5 checkpoint")
-    add("images", metavar="INPUT", help="an image, a folder, a COCO file or a registered name")
+    add("images", metavar="INPUT", help="an image, a folder, a label file or a registered name")
     add("--out", required=True, metavar="DIR", help="the folder to write into")
     add(
         "--threshold",
@@ -20,11 +22,13 @@ def main(argv: Sequence[str] | None = None) -> None:
         help="the lowest score to report (default: 0.25; use 0.001 to compute AP)",
     )
     add("--size", type=int, metavar="PX", help="long side to scale to (default: the model's)")
-    args = parser.parse_args(argv)
+    add("overrides", nargs="*", metavar="KEY VALUE", help="config keys, such as INPUT.PIXELS'")
+    args = parser.parse_intermixed_args(argv)
     with command():
         from fsda_core.engine import predict
 
-        predict(**vars(args))
+        with locked(Path(args.out).expanduser()):
+            predict(**vars(args))
 
 
 if __name__ == "__main__":

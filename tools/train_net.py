@@ -29,13 +29,13 @@ def main(argv: Sequence[str] | None = None) -> None:
         parser = default_argument_parser(EXAMPLES)
         parser.prog = "fsda train"
         args = parser.parse_args(argv)
-        if args.eval_only:
-            evaluate(args)
-        elif not args.config_file:
+        if not (args.eval_only or args.config_file):
             parser.error("training needs --config-file")
-        else:
-            machines = (args.num_machines, args.machine_rank, args.dist_url)
-            launch(partial(train, args), args.num_gpus, *machines)
+        # The default is one port for all runs of a user.
+        if args.num_machines == 1 and args.dist_url == parser.get_default("dist_url"):
+            args.dist_url = "auto"
+        machines = (args.num_machines, args.machine_rank, args.dist_url)
+        launch(partial(evaluate if args.eval_only else train, args), args.num_gpus, *machines)
 
 
 def trainer_type(args: Namespace) -> "type[Trainer]":

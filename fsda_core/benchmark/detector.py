@@ -27,7 +27,7 @@ class TimedSteps:
 
     def __init__(self, trainer: Trainer) -> None:
         self.trainer, self.storage = trainer, EventStorage()
-        self.batches = trainer.build_batches()
+        self.batches = trainer.stream_batches()
         self.seconds: dict[str, list[float]] = defaultdict(list)
         for _ in range(_WARM_UP_BATCHES):
             next(self.batches)
@@ -90,10 +90,10 @@ def fastest_bare_pass(trainer: Trainer) -> tuple[str, Callable[[], None]]:
 def inference_speed(trainer: Trainer, rounds: int) -> dict[str, Any]:
     """One image at a time, as `fsda predict` does, from its file to its boxes."""
     records = trainer.data.source[0].records[:_INFERENCE_IMAGES]
-    files, images = cycle(records), cycle([read_image(record["file_name"]) for record in records])
+    files, images = cycle(records), cycle([read_image(record) for record in records])
     detector = fold_batch_norms(trainer.step.average.model).for_prediction(0.25)
     stages: Mapping[str, Callable[[], object]] = {
-        "data": lambda: read_image(next(files)["file_name"]),
+        "data": lambda: read_image(next(files)),
         "forward": lambda: detect_image(trainer.cfg, detector, next(images)),
     }
     stages["forward"]()

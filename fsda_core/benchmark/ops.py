@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -59,8 +60,9 @@ def mmd_megabytes(points: int, device: torch.device) -> float:
     def peak() -> int:
         if device.type == "cuda":
             return torch.cuda.max_memory_allocated(device)
-        unit = 1 if sys.platform == "darwin" else 1024
-        return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        if sys.platform == "linux":  # where getrusage starts from the parent's peak
+            return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
     mmd(*torch.randn(2, 8, WIDTH, device=device, requires_grad=True)).backward()
     x, y = (torch.randn(points, WIDTH, device=device, requires_grad=True) for _ in range(2))

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from ..config import complete_config, flatten, get_cfg, merge_overrides, merge_values, require
-from ..errors import UserError, require_format, some_of
+from ..errors import UserError, refusing_damage, require_format, some_of
 from ..files import atomic_write
 from ..model_zoo.catalog import resolve
 from ..modeling import Detector, build_detector, detector_type
@@ -36,6 +36,7 @@ _DETECTOR_KEYS = (
     "INPUT.MAX_SIZE_TRAIN",
     "INPUT.MAX_SIZE_TEST",
     "INPUT.MIN_SIZE_TEST",
+    "INPUT.PIXELS.",
     "TEST.DETECTIONS_PER_IMAGE",
 )
 _RUN_KEYS = tuple(
@@ -88,7 +89,10 @@ class Checkpoint:
         cfg = cfg.clone()
         cfg.defrost()
         cfg.MODEL.CLASSES = self.classes(cfg)
-        detector = build_detector(cfg)
+        with refusing_damage(self.path, "a detector"):
+            return self._load_into(build_detector(cfg))
+
+    def _load_into(self, detector: Detector) -> Detector:
         expected = detector.network.state_dict()
         # Files of older torch and Detectron2 lack the counters, and hold what is now computed.
         state = {key: value for key, value in expected.items() if key.endswith(_COUNTER)}
@@ -111,11 +115,12 @@ def require_fit(
 ) -> None:
     """Refuse weights that are not exactly those of `network`, whose state dict is `expected`."""
     shared = [key for key in expected if key in state]
+    fitting = {key: None for key in shared if state[key].shape == expected[key].shape}
     faults = {
         "missing": [key for key in expected if key not in state],
         "unexpected": [key for key in state if key not in expected],
-        "wrong shape": [key for key in shared if state[key].shape != expected[key].shape],
-        "not finite": [key for key in shared if not state[key].isfinite().all()],
+        "wrong shape": [key for key in shared if key not in fitting],
+        "not finite": [key for key in fitting if not state[key].isfinite().all()],
     }
     if found := [f"{fault}: {some_of(keys, 3)}" for fault, keys in faults.items() if keys]:
         raise UserError(
@@ -138,17 +143,19 @@ def load_config(path: str | Path, overrides: Sequence[Any] = ()) -> CfgNode:
 def read_checkpoint(path: str | Path) -> Checkpoint:
     path = Path(PathManager.get_local_path(resolve(path))).expanduser()
     content = read_weights_file(path)
+    with refusing_damage(path, "a detector"):
+        return _interpret(content, path)
+
+
+def _interpret(content: Any, path: Path) -> Checkpoint:
     if holds_module(content):
         return Checkpoint(path, *import_yolov5(content, path))
     if not isinstance(content, dict) or "format_version" not in content:
         return _read_state_dict(content, path)
     require_format(content, FORMAT_VERSION, path, "a detector", key="model")
-    try:
-        settings = _detector_settings(flatten(content["config"]), path)
-        settings["MODEL.CLASSES"] = content["classes"]
-        state = {key: tensor.detach() for key, tensor in content["model"].items()}
-    except (KeyError, AttributeError) as error:
-        raise UserError(f"{path} is an incomplete fsda checkpoint: {error}.") from error
+    settings = _detector_settings(flatten(content["config"]), path)
+    settings["MODEL.CLASSES"] = list(content["classes"])
+    state = {str(key): tensor.detach() for key, tensor in content["model"].items()}
     return Checkpoint(path, settings, state, content.get("training"))
 
 

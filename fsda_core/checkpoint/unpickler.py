@@ -5,16 +5,19 @@ tensors and containers, model classes give inert stand-ins, and any other name i
 
 import io
 import pickle
+import warnings
 import zipfile
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import torch
 
+from .. import limits
 from ..errors import UserError, some_of
+from .pickle_size import TooLargeError, require_bounded
 
 # What public checkpoints refer to besides tensors.
 _STOOD_IN_FOR = (
@@ -34,6 +37,8 @@ _STOOD_IN_FOR = (
 )
 # How `torch.save` began a file before it wrote zip archives.
 _OLD_TORCH_MAGIC = pickle.dumps(torch.serialization.MAGIC_NUMBER, protocol=2)
+_OLD_TORCH_PICKLES = 5  # one after another, before the tensors' bytes
+_MOST_REPEATS = 2**24  # elements of a tensor that repeats a few, as YOLOv5's anchor grids do
 
 
 class StandIn:
@@ -56,13 +61,21 @@ def read_weights_file(path: Path) -> Any:
     if not path.is_file():
         fault = "is a folder: give the checkpoint in it" if path.is_dir() else "does not exist"
         raise UserError(f"The weights file {path} {fault}.")
-    with path.open("rb") as file:
+    limits.require_size(path, limits.CHECKPOINT_BYTES)
+    with path.open("rb") as file, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of a damaged file, before its error
         start = file.read(len(_OLD_TORCH_MAGIC))
         file.seek(0)
         try:
             if start.startswith(pickle.PROTO) and start != _OLD_TORCH_MAGIC:
-                return _PlainUnpickler(file, encoding="latin1").load()
-            return _read_torch_file(path)
+                require_bounded(file)
+                file.seek(0)
+                return _with_real_tensors(_PlainUnpickler(file, encoding="latin1").load())
+            return _with_real_tensors(_read_torch_file(file))
+        except TooLargeError as error:
+            raise UserError(
+                f"{path} was not loaded: {error}. Use an unmodified checkpoint."
+            ) from None
         except _RunsCodeError as error:
             raise UserError(
                 f"{path} was not loaded: it would run code ({some_of(error.args)}). "
@@ -75,14 +88,45 @@ def read_weights_file(path: Path) -> Any:
             ) from error
 
 
-def _read_torch_file(path: Path) -> Any:
+def _read_torch_file(file: BinaryIO) -> Any:
     names = ["argparse.Namespace"]  # torch lists the names of a zip archive only
-    if zipfile.is_zipfile(path):
-        names = sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path))
+    if file.read(2) == b"PK":
+        with zipfile.ZipFile(file) as archive:
+            stored = sum(member.compress_size for member in archive.infolist())
+            unpacked = sum(member.file_size for member in archive.infolist())
+            if unpacked > min(limits.CHECKPOINT_BYTES, 4 * stored + 100 * limits.MB):
+                raise TooLargeError("it unpacks to far more than weights would")
+            for name in filter(lambda name: name.endswith("/data.pkl"), archive.namelist()):
+                require_bounded(io.BytesIO(archive.read(name)))
+        file.seek(0)
+        names = sorted(torch.serialization.get_unsafe_globals_in_checkpoint(file))
+    else:
+        file.seek(0)
+        for _ in range(_OLD_TORCH_PICKLES):
+            require_bounded(file)
+    file.seek(0)
     if foreign := [name for name in names if not name.startswith(_STOOD_IN_FOR)]:
         raise _RunsCodeError(*foreign)
     with torch.serialization.safe_globals([(_stand_in(name), name) for name in names]):
-        return torch.load(path, map_location="cpu", weights_only=True)
+        return torch.load(file, map_location="cpu", weights_only=True)
+
+
+def _with_real_tensors(content: Any) -> Any:
+    """A few bytes can claim a vast tensor, which its first copy would then allocate."""
+    pending, seen, repeats = [content], set(), 0
+    while pending:
+        if id(item := pending.pop()) in seen:
+            continue
+        seen.add(id(item))
+        if isinstance(item, torch.Tensor):
+            repeats += max(0, item.numel() - item.untyped_storage().nbytes())
+            if repeats > _MOST_REPEATS or item.nbytes > limits.CHECKPOINT_BYTES:
+                raise TooLargeError("its tensors are far larger than their data")
+        elif isinstance(item, dict | StandIn):
+            pending += (item if isinstance(item, dict) else vars(item)).values()
+        elif isinstance(item, list | tuple):
+            pending += item
+    return content
 
 
 def _stand_in(full_name: str) -> type:
@@ -149,8 +193,6 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "numpy.core.numeric._frombuffer": _array,
     "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
     "torch._utils._rebuild_tensor_v2": lambda *a: torch._utils._rebuild_tensor(*a[:4]),
-    "torch.storage._load_from_bytes": lambda data: torch.load(
-        io.BytesIO(data), map_location="cpu", weights_only=True
-    ),
+    "torch.storage._load_from_bytes": lambda data: _read_torch_file(io.BytesIO(data)),
     "torch_utils.persistence._reconstruct_persistent_obj": _persistent_object,
 }

@@ -1,6 +1,8 @@
 """Refusing impossible settings before any work starts."""
 
 import math
+import re
+import reprlib
 from collections.abc import Collection
 from functools import reduce
 from typing import Any
@@ -8,15 +10,19 @@ from typing import Any
 from detectron2 import config as d2_config
 from detectron2.config import CfgNode
 
+from .. import limits
 from ..errors import UserError, some_of
 from ..log import logger
 from .defaults import get_cfg
 from .merge import as_lists, flatten
 
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = 200
+
 
 def require(cfg: CfgNode, key: str, holds: bool, expectation: str) -> None:
     if not holds:
-        raise UserError(f"{key} must be {expectation}, not {_value(cfg, key)!r}.")
+        raise UserError(f"{key} must be {expectation}, not {_SHORT.repr(_value(cfg, key))}.")
 
 
 def require_choice(cfg: CfgNode, key: str, choices: Collection[str]) -> None:
@@ -39,6 +45,7 @@ def check_core_config(cfg: CfgNode) -> None:
     if cfg.MODEL.META_ARCHITECTURE == "YOLOv5":
         require(cfg, "INPUT.MAX_SIZE_TRAIN", cfg.INPUT.MAX_SIZE_TRAIN % 32 == 0, "a multiple of 32")
         require_range(cfg, "INPUT.MIN_SIZE_TEST", 32)
+    _check_pixels(cfg)
     gains = cfg.INPUT.HSV_JITTER
     valid = len(gains) == 3 and all(isinstance(g, int | float) and 0 <= g <= 1 for g in gains)
     require(cfg, "INPUT.HSV_JITTER", valid, "three numbers from 0 to 1")
@@ -46,6 +53,23 @@ def check_core_config(cfg: CfgNode) -> None:
     valid = domains in (("source",), ("target",), ("source", "target"))
     require(cfg, "DATALOADER.DOMAINS", valid, "source, target or ('source', 'target')")
     require_range(cfg, "SOLVER.IMS_PER_BATCH", len(domains))
+
+
+def _check_pixels(cfg: CfgNode) -> None:
+    pixels = cfg.INPUT.PIXELS
+    for key in ("RANGE", "MEASURED_RANGE"):
+        values = pixels[key]
+        numbers = all(isinstance(value, int | float) and abs(value) < 1e38 for value in values)
+        valid = not values or (numbers and len(values) == 2 and values[0] < values[1])
+        require(cfg, f"INPUT.PIXELS.{key}", valid, "black and white, such as 0,4095")
+    valid = len(pixels.CHANNELS) < 4 and all(type(c) is int and c >= 0 for c in pixels.CHANNELS)
+    require(cfg, "INPUT.PIXELS.CHANNELS", valid, "up to three numbers from 0, such as 1,0")
+    valid = re.fullmatch(r"max|\d{0,9}", pixels.PLANE, re.ASCII) is not None
+    require(cfg, "INPUT.PIXELS.PLANE", valid, "a number from 0, or 'max'")
+    tiles = cfg.INPUT.TILES
+    valid = not tiles.FRAME or cfg.INPUT.MAX_SIZE_TEST <= 4 * tiles.FRAME
+    require(cfg, "INPUT.MAX_SIZE_TEST", valid, "at most four times the frames' size")
+    require(cfg, "MODEL.CLASSES", len(cfg.MODEL.CLASSES) <= limits.CLASSES, "a shorter list")
 
 
 def warn_of_unread_keys(cfg: CfgNode) -> None:
@@ -71,6 +95,8 @@ _RANGES: dict[str, tuple[float, ...]] = {
     "INPUT.MAX_SIZE_TRAIN": (64, 8192),
     "INPUT.MAX_SIZE_TEST": (32, 8192),
     "INPUT.MIN_SIZE_TEST": (0,),
+    "INPUT.TILES.FRAME": (0,),
+    "INPUT.TILES.OVERLAP": (0,),
     "INPUT.SSD.MAX_ZOOM_OUT": (1, 100),
     "INPUT.MOSAIC_PROB": (0, 1),
     "INPUT.MIXUP_PROB": (0, 1),

@@ -38,6 +38,8 @@ def add_core_config(cfg: CfgNode) -> None:
 
     # Each entry of TRAIN (the source), SHOTS and TEST is a registered name or a path.
     cfg.DATASETS.SHOTS = ()
+    # A file of `old: new` lines that renames, merges or drops the classes of all these sets.
+    cfg.DATASETS.CLASS_MAP = ""
     cfg.DATASETS.PSEUDO_LABELS = CfgNode()
     # Ignore the shots' labels and take the source detector's boxes. Shots given as a folder of
     # images turn this on.
@@ -59,6 +61,22 @@ def add_core_config(cfg: CfgNode) -> None:
     cfg.INPUT.MAX_SIZE_TRAIN = 640
     cfg.INPUT.MAX_SIZE_TEST = 0  # 0: as in training
     cfg.INPUT.MIN_SIZE_TEST = 100_000  # never reached, so that the long side decides. For SSD, 0
+    # For images of more than 8 bits, stacks, and those with other channels than grey or RGB.
+    cfg.INPUT.PIXELS = CfgNode()
+    # The values that become black and white. Empty: MEASURED_RANGE, which training writes.
+    cfg.INPUT.PIXELS.RANGE = ()
+    cfg.INPUT.PIXELS.MEASURED_RANGE = ()
+    # One channel for grey, or those for red, green and blue. They count from 0.
+    cfg.INPUT.PIXELS.CHANNELS = ()
+    # Of a stack: a plane's number from 0, or "max".
+    cfg.INPUT.PIXELS.PLANE = ""
+    # For YOLOv5, where whole frames would make the objects too small. Training writes the others.
+    cfg.INPUT.TILES = CfgNode({"ENABLED": True})
+    # Images are scaled by MAX_SIZE_TEST / FRAME, and cut into tiles of MAX_SIZE_TRAIN. 0: no tiles.
+    cfg.INPUT.TILES.FRAME = 0
+    cfg.INPUT.TILES.OVERLAP = 0
+    # The side of the training crops. 0: MAX_SIZE_TRAIN.
+    cfg.INPUT.TILES.CROP = 0
     # YOLOv5's augmentation
     cfg.INPUT.MOSAIC_PROB = 1.0
     cfg.INPUT.MIXUP_PROB = 0.0

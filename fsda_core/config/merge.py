@@ -10,9 +10,9 @@ from typing import Any
 
 import yaml
 from detectron2.config import CfgNode
-from detectron2.utils.file_io import PathManager
 
 from ..errors import UserError
+from ..parsing import require_plain_yaml
 
 _KINDS = {bool: "True or False", int: "a whole number", float: "a number", str: "text"}
 
@@ -20,7 +20,11 @@ _KINDS = {bool: "True or False", int: "a whole number", float: "a number", str: 
 class _FileLoader(CfgNode):
     @classmethod
     def _open_cfg(cls, filename: str) -> Any:
-        return PathManager.open(filename, "rb")  # as text, the machine's locale would decode it
+        # Only local YAML files: through _BASE_, one config must not read or fetch anything else.
+        if not filename.lower().endswith((".yaml", ".yml")) or "://" in filename:
+            raise UserError(f"{filename} is not a config file, which is a local .yaml or .yml.")
+        require_plain_yaml(Path(filename))
+        return open(filename, "rb")  # as text, the machine's locale would decode it
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -67,7 +71,7 @@ def merge_values(cfg: CfgNode, values: Mapping[str, Any], origin: str) -> None:
     """Set dotted keys. `origin` says where they come from, for messages."""
     known = flatten(cfg)
     for key, value in values.items():
-        if key not in known:
+        if (key := str(key)) not in known:
             if any(name.startswith(f"{key}.") for name in known):
                 raise UserError(f"{key} in {origin} is a section: set a key in it, or remove it.")
             close = difflib.get_close_matches(key.upper(), known, n=1)
@@ -75,10 +79,17 @@ def merge_values(cfg: CfgNode, values: Mapping[str, Any], origin: str) -> None:
             raise UserError(f"{key} in {origin} is not a config key.{hint}")
         *sections, name = key.split(".")
         try:
-            reduce(getattr, sections, cfg)[name] = _convert(value, known[key])
+            reduce(getattr, sections, cfg)[name] = _convert(_typed(key, value), known[key])
         except TypeError:
             kind = _KINDS.get(type(known[key]), "a list")
             raise UserError(f"{key} in {origin} must be {kind}, not {value!r}.") from None
+
+
+def _typed(key: str, value: Any) -> Any:
+    """A lone number means what its key needs."""
+    if key == "INPUT.PIXELS.CHANNELS" and str(value).isdecimal():
+        return [int(value)]
+    return str(value) if key == "INPUT.PIXELS.PLANE" and type(value) is int else value
 
 
 def _convert(value: Any, current: Any) -> Any:
@@ -87,7 +98,7 @@ def _convert(value: Any, current: Any) -> Any:
         value = str(value)
     if isinstance(value, str) and not isinstance(current, str):
         text = value
-        with suppress(ValueError, SyntaxError):
+        with suppress(ValueError, SyntaxError, MemoryError, RecursionError, TypeError):
             value = ast.literal_eval(text.capitalize() if isinstance(current, bool) else text)
         if isinstance(current, list | tuple) and not isinstance(value, list | tuple):
             value = [text] if text else []  # DATASETS.TEST test.json

@@ -1,7 +1,7 @@
 """Training batches. Each is a function of the seed and the step, so a resumed run repeats none."""
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache
+import signal
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,25 +12,24 @@ from torch.utils import data
 
 from ..config import require
 from ..errors import UserError
+from ..stopping import SIGNALS
 from .pool import ImagePool
-from .sample import Domain, Sample
+from .sample import Domain, Sample, Unlabelled
 
 Augmentation = Callable[[Sample, Domain, np.random.Generator], Sample]
 Batch = list[dict[str, Any]]
 
-_ORDER_STREAM, _AUGMENTATION_STREAM = 1, 2
+_AUGMENTATION_STREAM = 2
 
 
 def batch_counts(cfg: CfgNode) -> dict[Domain, int]:
-    """How many images of a batch each domain gets. Every process must get some of each."""
+    """How many images of a batch each domain gets."""
     size, processes = cfg.SOLVER.IMS_PER_BATCH, comm.get_world_size()
     counts = {Domain[name.upper()]: size for name in cfg.DATALOADER.DOMAINS}
     if len(counts) == 2:
         target = min(max(round(size * cfg.DATALOADER.TARGET_SHARE), 1), size - 1)
         counts = {Domain.SOURCE: size - target, Domain.TARGET: target}
-    shareable = size % processes == 0 and min(counts.values()) >= processes
-    expectation = f"a multiple of {processes} that gives each process an image of each domain"
-    require(cfg, "SOLVER.IMS_PER_BATCH", shareable, expectation)
+    require(cfg, "SOLVER.IMS_PER_BATCH", size % processes == 0, f"a multiple of {processes}")
     return counts
 
 
@@ -39,7 +38,8 @@ class Batches(data.Dataset):
     `batches[step]` is this process's part of that step's batch, in Detectron2's input format.
 
     Each input also has the `domain` of the image that it was built around. Its `instances` have
-    `gt_domain`, which can differ from box to box once augmentation mixes the domains.
+    `gt_domain`, which can differ from box to box once augmentation mixes the domains. If
+    the shots leave classes unlabelled, an input with parts of them has `unlabelled`.
     """
 
     def __init__(
@@ -50,15 +50,18 @@ class Batches(data.Dataset):
         seed: int,
         rank: int = 0,
         world_size: int = 1,
+        unlabelled_classes: Sequence[int] = (),
     ) -> None:
         self.pool = pool
         self.augmentation = augmentation
         self.counts = counts
         self.seed = seed
+        self.unlabelled_classes = unlabelled_classes
         places = [(domain, place) for domain, count in counts.items() for place in range(count)]
         self.places = places[rank::world_size]
 
     def __getitem__(self, step: int) -> Batch | UserError:
+        self.pool.begin_step(self.seed, step)
         try:
             return [
                 self._input(domain, step * self.counts[domain] + i) for domain, i in self.places
@@ -66,9 +69,19 @@ class Batches(data.Dataset):
         except UserError as error:
             return error  # raised in a worker, it would come back wrapped in a traceback
 
-    def stream(self, steps: range, num_workers: int) -> Iterator[Batch]:
+    def files(self, step: int) -> list[str]:
+        """All the images that went into a step's batch."""
+        self[step]
+        return list(dict.fromkeys(self.pool.files))
+
+    def stream(self, steps: range, num_workers: int) -> Generator[Batch, None, None]:
         loader = data.DataLoader(
-            self, batch_size=None, sampler=steps, num_workers=num_workers, collate_fn=_unchanged
+            self,
+            batch_size=None,
+            sampler=steps,
+            num_workers=num_workers,
+            collate_fn=_unchanged,
+            worker_init_fn=_leave_signals_to_the_trainer,
         )
         for batch in loader:
             if isinstance(batch, UserError):
@@ -76,18 +89,19 @@ class Batches(data.Dataset):
             yield batch
 
     def _input(self, domain: Domain, position: int) -> dict[str, Any]:
-        size = len(self.pool.records[domain])
-        epoch, place = divmod(position, size)
-        first = self.pool.get(domain, int(_epoch_order(self.seed, domain, epoch, size)[place]))
         rng = np.random.default_rng([self.seed, _AUGMENTATION_STREAM, domain, position])
-        sample = self.augmentation(first, domain, rng)
+        sample = self.augmentation(self.pool.in_order(domain, position, rng), domain, rng)
         image = torch.from_numpy(sample.image).permute(2, 0, 1)
-        return {"image": image, "instances": sample.instances(), "domain": domain}
+        inputs = {"image": image, "instances": sample.instances(), "domain": domain}
+        if self.unlabelled_classes and len(sample.shot_areas):
+            areas, classes = torch.tensor(sample.shot_areas), torch.tensor(self.unlabelled_classes)
+            inputs["unlabelled"] = Unlabelled(areas.float(), classes)
+        return inputs
 
 
-@lru_cache(maxsize=8)
-def _epoch_order(seed: int, domain: Domain, epoch: int, size: int) -> np.ndarray:
-    return np.random.default_rng([seed, _ORDER_STREAM, domain, epoch]).permutation(size)
+def _leave_signals_to_the_trainer(_: int) -> None:
+    for number in SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
 
 
 def _unchanged(batch: Any) -> Any:

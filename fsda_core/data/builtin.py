@@ -6,7 +6,7 @@ from pathlib import Path
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
-from .coco import read_coco
+from .catalog import load_dataset
 from .dataset import Record
 from .scenes import CLASSES, write_close_ups, write_scenes
 
@@ -29,7 +29,7 @@ def _load(name: str) -> list[Record]:
     if name == "close_ups":  # unlabelled, for the demo's generator
         return [{"file_name": str(path)} for path in write_close_ups(folder / name, 4000, 64, 3)]
     labels = folder / f"{name}.json"
-    return read_coco(labels if labels.exists() else write_demo_set(folder, name)).records
+    return load_dataset(labels if labels.exists() else write_demo_set(folder, name)).records
 
 
 for _name in (*_SETS, "close_ups"):

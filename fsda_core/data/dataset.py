@@ -10,7 +10,6 @@ import numpy as np
 from detectron2.structures import BoxMode
 
 from ..errors import UserError, some_of
-from ..log import logger
 from .classes import find_classes, missing_classes
 from .transforms import MIN_BOX_SIDE
 
@@ -25,9 +24,12 @@ class Dataset:
     Attributes:
         name: the registered name or the path, for messages.
         records: Detectron2 dataset dicts. Sizes are checked against the files. Boxes are
-            `XYXY_ABS`, inside their image and not empty; `category_id` indexes `classes`.
+            `XYXY_ABS`, inside their image and not empty; `category_id` indexes `classes`. A
+            record may also have a :class:`PixelRule` as `pixels`, and a `scale` to crop it at.
         category_ids: the label file's own id for each class.
         labelled: False for bare images, where no box does not mean no object.
+        format: for messages.
+        own_classes: the names in its files, before any class map.
     """
 
     name: str
@@ -35,10 +37,18 @@ class Dataset:
     classes: list[str]
     category_ids: list[int | str]
     labelled: bool = True
+    format: str = "COCO"
+    own_classes: Sequence[str] = ()
 
     def box_counts(self) -> dict[str, int]:
         """How many boxes each class has, crowds aside. Classes with none are left out."""
         counts = Counter(box["category_id"] for record in self.records for box in objects(record))
+        return {name: counts[index] for index, name in enumerate(self.classes) if counts[index]}
+
+    def scored_counts(self) -> dict[str, int]:
+        """The same without the difficult boxes, which are trained on and not scored."""
+        boxes = (box for record in self.records for box in objects(record))
+        counts = Counter(box["category_id"] for box in boxes if not box.get("difficult"))
         return {name: counts[index] for index, name in enumerate(self.classes) if counts[index]}
 
     def most_boxes(self) -> int:
@@ -50,17 +60,15 @@ class Dataset:
         parents = {os.path.dirname(os.path.abspath(r["file_name"])) for r in self.records}
         return Path(os.path.commonpath(list(parents)))
 
-    def box_sizes(self, long_side: int) -> np.ndarray:
-        """`[K,2]`: with images scaled to `long_side`, the sizes that augmentation does not drop."""
-        boxes = np.array(
-            [
-                np.multiply(box["bbox"], long_side / max(record["width"], record["height"]))
-                for record in self.records
-                for box in objects(record)
-            ]
-        ).reshape(-1, 4)
-        sizes = boxes[:, 2:] - boxes[:, :2]
-        return sizes[sizes.min(axis=1) > MIN_BOX_SIDE]
+    def box_sizes(self, long_side: int | None = None) -> np.ndarray:
+        """`[K,2]`: the objects' widths and heights, as they are or as trained on at `long_side`."""
+        boxes, scales = [], []
+        for record in self.records:
+            boxes += (own := [box["bbox"] for box in objects(record)])
+            scales += [training_scale(record, long_side) if long_side else 1] * len(own)
+        corners = np.array(boxes).reshape(-1, 4) * np.array(scales)[:, None]
+        sizes = corners[:, 2:] - corners[:, :2]
+        return sizes[sizes.min(axis=1) > MIN_BOX_SIDE] if long_side else sizes
 
     def records_for(self, classes: Sequence[str]) -> list[Record]:
         """The records for training: without crowds, and with `category_id` indexing `classes`."""
@@ -108,7 +116,12 @@ class Dataset:
 
     def summary(self) -> str:
         counts = some_of((f"{count} {name}" for name, count in self.box_counts().items()), 12)
-        return f"{self.name}: {len(self.records)} images in {self.folder()}, {counts or 'no boxes'}"
+        images = f"{len(self.records)} images in {self.folder()}"
+        return f"{self.name} ({self.format}): {images}, {counts or 'no boxes'}"
+
+
+def training_scale(record: Record, long_side: int) -> float:
+    return record.get("scale") or long_side / max(record["width"], record["height"])
 
 
 def objects(record: Record) -> list[Record]:
@@ -116,38 +129,35 @@ def objects(record: Record) -> list[Record]:
     return [box for box in record["annotations"] if not box["iscrowd"]]
 
 
-def annotation(corners: Sequence[float], category: int, crowd: bool = False) -> Record:
+def annotation(
+    corners: Sequence[float], category: int, crowd: bool = False, difficult: bool = False
+) -> Record:
     return {
         "bbox": list(corners),
         "bbox_mode": BoxMode.XYXY_ABS,
         "category_id": category,
         "iscrowd": int(crowd),
+        **({"difficult": True} if difficult else {}),
     }
 
 
-def sticks_out(box: Record, record: Record) -> bool:
-    """Whether a box leaves its image by more than rounding explains."""
-    xs, ys = box["bbox"][0::2], box["bbox"][1::2]
-    return max(-min(*xs, *ys), max(xs) - record["width"], max(ys) - record["height"]) > 2
-
-
-def clip_boxes(records: Sequence[Record], origin: str) -> None:
-    """Clip boxes to their images in place. Those left with no area are dropped and reported."""
-    if count := sum(sticks_out(box, record) for record in records for box in record["annotations"]):
-        logger.warning(f"{origin}: {count} boxes stick out of their image, and are clipped.")
-    dropped = []
-    for record in records:
-        kept = []
+def to_coco(dataset: Dataset) -> dict[str, Any]:
+    """A data set as COCO JSON's content. All ids count from 1: pycocotools takes 0 for no match."""
+    images, annotations = [], list[Record]()
+    for image_id, record in enumerate(dataset.records, start=1):
+        images.append({"id": image_id} | {k: record[k] for k in ("file_name", "width", "height")})
         for box in record["annotations"]:
-            xs = sorted(min(max(x, 0.0), record["width"]) for x in box["bbox"][0::2])
-            ys = sorted(min(max(y, 0.0), record["height"]) for y in box["bbox"][1::2])
-            if xs[0] < xs[1] and ys[0] < ys[1]:
-                kept.append({**box, "bbox": [xs[0], ys[0], xs[1], ys[1]]})
-            else:
-                dropped.append(record["file_name"])
-        record["annotations"] = kept
-    if dropped:
-        logger.warning(
-            f"{origin}: skipped {len(dropped)} boxes with no area inside their image, "
-            f"in {some_of(dict.fromkeys(dropped), 3)}."
-        )
+            x0, y0, x1, y1 = box["bbox"]
+            annotations.append(
+                {
+                    "id": len(annotations) + 1,
+                    "image_id": image_id,
+                    "category_id": box["category_id"] + 1,
+                    "bbox": [x0, y0, x1 - x0, y1 - y0],
+                    "area": (x1 - x0) * (y1 - y0),
+                    "iscrowd": box["iscrowd"],
+                    **({"difficult": 1} if box.get("difficult") else {}),
+                }
+            )
+    categories = [{"id": i, "name": name} for i, name in enumerate(dataset.classes, start=1)]
+    return {"info": {}, "images": images, "annotations": annotations, "categories": categories}

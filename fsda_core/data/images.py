@@ -1,46 +1,48 @@
-"""Finding and decoding image files. Sizes and pixels are those after EXIF rotation."""
+"""Decoding image files. Sizes and pixels are those after EXIF rotation."""
 
-import glob
-import re
-from collections.abc import Iterator
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from .. import limits
 from ..errors import UserError
+from .problems import Problems
+from .raw_images import PixelRule, raw_layout, read_raw
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff")
+# By content. Pillow's other formats include one that it hands to Ghostscript.
+_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF")
 _QUARTER_TURNS = (5, 6, 7, 8)
+_ORIENTATION = ExifTags.Base.Orientation
 
-
-def list_files(folder: Path) -> list[Path]:
-    """The files in a folder and its subfolders, linked ones too, sorted and without hidden ones."""
-    files: dict[Path, Path] = {}
-    for path in sorted(folder / name for name in glob.glob("**", root_dir=folder, recursive=True)):
-        if path.is_file():
-            files.setdefault(path.resolve(), path)  # once, however many links lead to it
-    return list(files.values())
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 def is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
 
 
-def read_image(path: str | Path) -> np.ndarray:
-    """`[H,W,3]` uint8 RGB."""
-    with _open(path) as image:
-        return np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
-
-
-def checked_size(path: str | Path, stated: tuple[float | None, float | None]) -> tuple[int, int]:
-    """An image's width and height. They must be those that its labels state, if they state any."""
-    with _open(path) as image:
-        # Pillow already gives a TIFF's size after rotation.
-        orientation = image.format != "TIFF" and _header_exif(image).get(ExifTags.Base.Orientation)
-        turned = orientation in _QUARTER_TURNS
-        width, height = image.size[::-1] if turned else image.size
+def inspect_image(path: str, stated: tuple[float, float], rule: PixelRule) -> dict[str, Any]:
+    """The start of a record, from the header. Its size must be the `stated` one, if any."""
+    record: dict[str, Any] = {"file_name": path}
+    with _reading(path):
+        if layout := raw_layout(path):
+            layout.require_choices(path, rule)
+            size, orientation, record["pixels"] = layout.size, layout.orientation, rule
+        else:
+            with Image.open(path, formats=_FORMATS) as image:
+                # Pillow already gives a TIFF's size after rotation.
+                size, orientation = image.size, image.format != "TIFF" and _orientation(image)
+    if size[0] * size[1] > limits.IMAGE_PIXELS:
+        raise _too_large(path)
+    turned = orientation in _QUARTER_TURNS
+    width, height = size[::-1] if turned else size
     if all(stated) and stated != (width, height):
         cause = (
             "Its EXIF data turns it, and the labels ignore that: remove the orientation tag."
@@ -50,24 +52,68 @@ def checked_size(path: str | Path, stated: tuple[float | None, float | None]) ->
         raise UserError(
             f"{path} is {width}x{height}, but its labels say {stated[0]:g}x{stated[1]:g}. {cause}"
         )
-    return width, height
+    # A stated size vouches for a quarter turn of an oblong image. Nothing does for the others.
+    if orientation in range(2, 9) and not (turned and all(stated) and width != height):
+        record["turned"] = True
+    return record | {"width": width, "height": height}
 
 
-def _header_exif(image: Image.Image) -> Image.Exif:
+def read_image(record: dict[str, Any], scale: float = 1.0) -> np.ndarray:
+    """
+    A record's image as `[H,W,3]` uint8 RGB.
+
+    Args:
+        scale: the caller will shrink it by this, so it may come smaller where that is quicker.
+    """
+    path = record["file_name"]
+    with _reading(path):
+        if rule := record.get("pixels"):
+            values, orientation = read_raw(path, rule)
+            image = Image.fromarray(rule.to_bytes(values))
+            image.getexif()[_ORIENTATION] = orientation
+            return np.asarray(ImageOps.exif_transpose(image))
+        with Image.open(path, formats=_FORMATS) as file:
+            _orientation(file)  # Pillow caches it, so decoding turns the image as its size said
+            # Twice what is needed, so that the caller's filter still decides the look.
+            file.draft(None, (int(2 * scale * file.width) + 1, int(2 * scale * file.height) + 1))
+            file.load()
+            ImageOps.exif_transpose(file, in_place=True)
+            return np.asarray(file if file.mode == "RGB" else file.convert("RGB"))
+
+
+def require_readable(records: Sequence[dict[str, Any]]) -> None:
+    """A damaged image must not stop a run halfway."""
+    problems = Problems()
+    for record in records:
+        with problems.at():
+            read_image(record, scale=0)
+    problems.report()
+
+
+def raw_values(record: dict[str, Any]) -> np.ndarray:
+    """`[H,W,3]` as stored, for a record with `pixels`."""
+    with _reading(record["file_name"]):
+        return read_raw(record["file_name"], record["pixels"])[0]
+
+
+def _orientation(image: Image.Image) -> int:
     # A PNG's own method decodes the whole file to look for more, too slow for checking a set.
-    return Image.Image.getexif(image)
+    return Image.Image.getexif(image).get(_ORIENTATION, 1)
+
+
+def _too_large(path: str) -> UserError:
+    return UserError(f"{path} has over {limits.IMAGE_PIXELS:,} pixels. Cut it into parts.")
 
 
 @contextmanager
-def _open(path: str | Path) -> Iterator[Image.Image]:
+def _reading(path: str) -> Iterator[None]:
     try:
-        with Image.open(path) as image:
-            # Pillow would turn these nearly black or white, and read only a stack's first page.
-            if image.mode in ("I", "F") or re.search(r";16[BLN]|I;16", f"{image.mode}{image.tile}"):
-                raise UserError(f"{path} has more than 8 bits a channel. Convert it to 8 bits.")
-            if image.format == "TIFF" and getattr(image, "is_animated", False):
-                raise UserError(f"{path} is a stack of images. Save one image a file.")
-            _header_exif(image)  # Pillow caches it, so decoding turns the image as its size said
-            yield image
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of large images, odd metadata and transparency
+            yield
+    except UserError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise _too_large(path) from error
+    except Exception as error:  # a damaged file can make a decoder raise nearly anything
         raise UserError(f"Cannot read the image {path}: {error}. Replace or remove it.") from error

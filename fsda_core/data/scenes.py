@@ -9,8 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
 from ..files import atomic_write, write_json
-from .coco import to_coco
-from .dataset import Dataset, Record, annotation
+from .dataset import Dataset, Record, annotation, to_coco
 
 SIDE = 256
 _SUPERSAMPLING = 2
@@ -49,10 +48,28 @@ def draw_scene(rng: np.random.Generator, foggy: bool) -> tuple[Image.Image, list
 
     pixels = np.asarray(scene.colours.reduce(_SUPERSAMPLING), float)
     if foggy:
-        pixels = _add_fog(pixels, np.asarray(scene.depths.reduce(_SUPERSAMPLING)), rng)
+        pixels = add_fog(pixels, np.asarray(scene.depths.reduce(_SUPERSAMPLING)), rng)
     pixels = pixels + rng.normal(0, 2.5, pixels.shape)
     boxes = [annotation([round(SIDE * v, 2) for v in box], category) for category, box in objects]
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), boxes
+
+
+def draw_empty_street(rng: np.random.Generator) -> tuple[Image.Image, Image.Image]:
+    """Its colours and its depths."""
+    _draw_street(scene := _Scene(), rng.uniform(0.38, 0.5), rng)
+    return scene.colours, scene.depths
+
+
+def paint_object(
+    background: Image.Image, category: int, length: float, rng: np.random.Generator
+) -> tuple[Image.Image, Box]:
+    """A square picture with one object on it, whose longer side is the share `length` of it."""
+    scene, (painter, *shape) = _Scene(), _OBJECTS[CLASSES[category]]
+    scene.colours = background.resize(scene.colours.size, Image.Resampling.NEAREST)
+    size = length * np.array(shape) / max(shape)
+    corner = rng.random(2) * (1 - size)
+    painter(_Pen(scene, box := (*corner, *(corner + size)), 0, mirrored=rng.random() < 0.5), rng)
+    return scene.colours.resize(background.size, Image.Resampling.BOX), box
 
 
 def write_close_ups(folder: Path, count: int, side: int, seed: int) -> list[Path]:
@@ -200,10 +217,10 @@ _OBJECTS: dict[str, tuple[Callable[[_Pen, np.random.Generator], None], float, fl
 CLASSES = list(_OBJECTS)
 
 
-def _add_fog(pixels: np.ndarray, depths: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def add_fog(pixels: np.ndarray, depths: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Koschmieder's law: light from a surface fades into the air's own with distance."""
     patches = Image.fromarray(rng.uniform(0.85, 1.15, (4, 4)).astype(np.float32))
-    density = rng.uniform(1.1, 1.4) * np.asarray(patches.resize((SIDE, SIDE)))
+    density = rng.uniform(1.1, 1.4) * np.asarray(patches.resize(depths.shape[::-1]))
     transmission = np.exp(-density * (0.7 + depths))[..., None]
     scattered = Image.fromarray(pixels.astype(np.uint8)).filter(ImageFilter.GaussianBlur(1))
     air = rng.uniform(185, 215) + np.array([-4, 0, 5])

@@ -29,9 +29,8 @@ def mosaic(tiles: Sequence[Sample], side: int, meeting_point: tuple[int, int]) -
         top = meeting_point[1] - (height if index < 2 else 0)
         x0, y0, x1, y1 = max(left, 0), max(top, 0), min(left + width, side), min(top + height, side)
         canvas[y0:y1, x0:x1] = tile.image[y0 - top : y1 - top, x0 - left : x1 - left]
-        placed.append(replace(tile, boxes=tile.boxes + np.array([left, top, left, top])))
-    whole = _combined(canvas, placed)
-    return _cropped(whole, canvas, whole.boxes)
+        placed.append(_moved(tile, 1, (left, top)))
+    return _cropped(_combined(canvas, placed), canvas)
 
 
 def grid(tiles: Sequence[Sample], columns: int) -> Sample:
@@ -46,8 +45,8 @@ def grid(tiles: Sequence[Sample], columns: int) -> Sample:
             (x1 - x0, y1 - y0), Image.Resampling.BOX
         )
         scale = np.array([x1 - x0, y1 - y0]) / tile.image.shape[1::-1]
-        placed.append(_cropped(tile, canvas, tile.boxes * np.tile(scale, 2) + np.tile([x0, y0], 2)))
-    return _combined(canvas, placed)
+        placed.append(_moved(tile, scale, (x0, y0)))
+    return _cropped(_combined(canvas, placed), canvas)
 
 
 def zoom_and_shift(sample: Sample, side: int, scale: float, shift: np.ndarray) -> Sample:
@@ -57,7 +56,13 @@ def zoom_and_shift(sample: Sample, side: int, scale: float, shift: np.ndarray) -
     # OpenCV puts a pixel's centre at whole numbers, where boxes put its corner.
     matrix = np.column_stack([scale * np.eye(2), offset + (scale - 1) / 2])
     image = cv2.warpAffine(sample.image, matrix, (side, side), borderValue=(PADDING_GREY,) * 3)
-    return _cropped(sample, image, sample.boxes * scale + np.tile(offset, 2))
+    return _cropped(_moved(sample, scale, offset), image)
+
+
+def crop(sample: Sample, corner: np.ndarray, side: int) -> Sample:
+    """The square at `corner` (x, y), as far as the image reaches."""
+    x, y = corner
+    return _cropped(_moved(sample, 1, -corner), sample.image[y : y + side, x : x + side])
 
 
 def view(
@@ -76,13 +81,12 @@ def view(
     placed = ((visible - np.tile(window[:2], 2)) * scale).round().clip(0, side).astype(int)
     canvas = np.tile(np.array([[fill] * side], np.uint8), (side, 1, 1))
     if (visible[2:] > visible[:2]).all() and (placed[2:] > placed[:2]).all():
-        size = tuple((placed[2:] - placed[:2]).tolist())
-        pixels = _resized(sample.image[visible[1] : visible[3], visible[0] : visible[2]], size)
+        size = (placed[2:] - placed[:2]).tolist()
+        pixels = resized(sample.image[visible[1] : visible[3], visible[0] : visible[2]], *size)
         pixels = recolour(pixels) if recolour else pixels
         canvas[placed[1] : placed[3], placed[0] : placed[2]] = pixels
         scale = np.tile((placed[2:] - placed[:2]) / (visible[2:] - visible[:2]), 2)
-    moved = (sample.boxes - np.tile(visible[:2], 2)) * scale + np.tile(placed[:2], 2)
-    return _cropped(sample, canvas, moved)
+    return _cropped(_moved(sample, scale[:2], placed[:2] - visible[:2] * scale[:2]), canvas)
 
 
 def mixup(first: Sample, second: Sample, weight: float) -> Sample:
@@ -103,27 +107,42 @@ def scale_hsv(sample: Sample, gains: np.ndarray) -> Sample:
 def flip(sample: Sample, horizontal: bool) -> Sample:
     axis = 1 if horizontal else 0
     edges = [0, 2] if horizontal else [1, 3]
-    boxes = sample.boxes.copy()
-    boxes[:, edges] = sample.image.shape[axis] - sample.boxes[:, edges[::-1]]
-    return replace(sample, image=cv2.flip(sample.image, axis), boxes=boxes)
+    boxes, areas = sample.boxes.copy(), sample.shot_areas.copy()
+    for corners in (boxes, areas):
+        corners[:, edges] = sample.image.shape[axis] - corners[:, edges[::-1]]
+    return replace(sample, image=cv2.flip(sample.image, axis), boxes=boxes, shot_areas=areas)
 
 
-def _resized(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """Pillow's bilinear filter, which torch has vectorised."""
+def resized(image: np.ndarray, width: int, height: int) -> np.ndarray:
+    """With the filter of Pillow and of Detectron2's predictor, which torch has vectorised."""
+    if image.shape[:2] == (height, width):
+        return image
     pixels = torch.tensor(image).permute(2, 0, 1)[None]
-    resized = F.interpolate(pixels, size[::-1], mode="bilinear", antialias=True)
-    return np.ascontiguousarray(resized[0].permute(1, 2, 0))
+    pixels = F.interpolate(pixels, (height, width), mode="bilinear", antialias=True)
+    return np.ascontiguousarray(pixels[0].permute(1, 2, 0).numpy())
 
 
-def _cropped(sample: Sample, image: np.ndarray, moved_boxes: np.ndarray) -> Sample:
-    boxes = moved_boxes.clip(0, np.tile(image.shape[1::-1], 2))
-    sides, whole_sides = (b[:, 2:] - b[:, :2] for b in (boxes, moved_boxes))
+def _moved(
+    sample: Sample, scale: float | np.ndarray, offset: np.ndarray | tuple[int, int]
+) -> Sample:
+    """The labels alone. `scale` is a number or, like `offset`, x and y."""
+    boxes, areas = (
+        (corners.reshape(-1, 2) * scale + offset).reshape(-1, 4)
+        for corners in (sample.boxes, sample.shot_areas)
+    )
+    return Sample(sample.image, boxes, sample.classes, sample.domains, areas)
+
+
+def _cropped(sample: Sample, image: np.ndarray) -> Sample:
+    """The labels that lie within `image`, on that."""
+    boxes = sample.boxes.clip(0, image.shape[1::-1] * 2)
+    sides, whole_sides = (b[:, 2:] - b[:, :2] for b in (boxes, sample.boxes))
     keep = (
         (sides.min(1) > MIN_BOX_SIDE)
         & (sides.prod(1) > _MIN_VISIBLE_SHARE * whole_sides.prod(1))
         & (sides.max(1) < _MAX_ASPECT_RATIO * sides.min(1))
     )
-    return Sample(image, boxes[keep], sample.classes[keep], sample.domains[keep])
+    return Sample(image, boxes[keep], sample.classes[keep], sample.domains[keep], sample.shot_areas)
 
 
 def _combined(image: np.ndarray, samples: Sequence[Sample]) -> Sample:
@@ -132,4 +151,5 @@ def _combined(image: np.ndarray, samples: Sequence[Sample]) -> Sample:
         np.concatenate([sample.boxes for sample in samples]),
         np.concatenate([sample.classes for sample in samples]),
         np.concatenate([sample.domains for sample in samples]),
+        np.concatenate([sample.shot_areas for sample in samples]),
     )

@@ -1,8 +1,8 @@
 """The one training loop, and the work behind `fsda train --eval-only` and `fsda predict`."""
 
-from .launch import launch
+from .launch import launch, locked_by_group
 from .prediction import evaluate_checkpoint, predict
 from .run_data import RunData
 from .trainer import Trainer
 
-__all__ = ["RunData", "Trainer", "evaluate_checkpoint", "launch", "predict"]
+__all__ = ["RunData", "Trainer", "evaluate_checkpoint", "launch", "locked_by_group", "predict"]

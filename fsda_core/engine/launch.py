@@ -1,28 +1,42 @@
 """Like Detectron2's `launch`, which needs GPUs; this one takes Gloo where there are none."""
 
 import logging
-from collections.abc import Callable
+import os
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
+from pathlib import Path
 
 import torch
 from detectron2.engine.launch import _find_free_port
+from detectron2.utils import comm
 from torch import distributed, multiprocessing
 
 from ..command import command
 from ..errors import UserError
+from ..files import locked
 from ..log import logger
+from ..stopping import Stopped, handling_signals
 
-_TIMEOUT = timedelta(hours=2)  # the others wait while the first process scores a test set
+_TIMEOUT = timedelta(hours=2)  # the others wait while the first process computes the scores
+_SECONDS_TO_SAVE = 60  # that the others get once one process has ended
 
 
 def launch(
     work: Callable[[], object],
-    processes: int,
+    processes: int = 1,
     num_machines: int = 1,
     machine_rank: int = 0,
     dist_url: str = "auto",
 ) -> None:
-    """Run `work`, which must be picklable, in `processes` processes on this machine."""
+    """
+    Run `work`, which must be picklable, in `processes` processes on this machine. Under `torchrun`,
+    this process is one of its group.
+    """
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in os.environ:
+        place = (int(os.environ[name]) for name in ("LOCAL_RANK", "RANK", "WORLD_SIZE"))
+        return _work_in_group(work, "env://", *place)
     if processes < 1 or not 0 <= machine_rank < num_machines:
         raise UserError("--num-gpus must be at least 1, and --machine-rank below --num-machines.")
     if 0 < torch.cuda.device_count() < processes:
@@ -35,10 +49,31 @@ def launch(
             raise UserError("Several machines need --dist-url tcp://FIRST_MACHINE:PORT.")
         dist_url = f"tcp://127.0.0.1:{_find_free_port()}"
     arguments = (work, processes, num_machines, machine_rank, dist_url)
+    group = multiprocessing.spawn(_worker, arguments, nprocs=processes, join=False)
+
+    def pass_on(*_: object) -> None:
+        for pid in group.pids():
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGTERM)
+
     try:
-        multiprocessing.spawn(_worker, arguments, nprocs=processes)
+        with handling_signals(pass_on):
+            while not group.join(grace_period=_SECONDS_TO_SAVE):
+                pass
     except multiprocessing.ProcessExitedException as error:
+        if error.exit_code > 128:
+            raise Stopped(error.exit_code - 128, "") from None
         raise UserError(f"Training stopped: {error}.") from error
+
+
+@contextmanager
+def locked_by_group(folder: Path) -> Iterator[None]:
+    """The first process holds the lock for all."""
+    if comm.is_main_process():
+        with locked(folder):
+            yield
+    else:
+        yield
 
 
 def _worker(
@@ -49,15 +84,30 @@ def _worker(
     machine_rank: int,
     dist_url: str,
 ) -> None:
+    torch.set_num_threads(max(1, torch.get_num_threads() // processes))
     rank = machine_rank * processes + local_rank
+    with command():
+        _work_in_group(work, dist_url, local_rank, rank, processes * num_machines)
+
+
+def _work_in_group(
+    work: Callable[[], object], url: str, local_rank: int, rank: int, world_size: int
+) -> None:
     if on_gpu := torch.cuda.is_available():
         torch.cuda.set_device(local_rank)
-    else:
-        torch.set_num_threads(max(1, torch.get_num_threads() // processes))
     if rank > 0:
         logger.setLevel(logging.ERROR)
-    backend = "cpu:gloo,cuda:nccl" if on_gpu else "gloo"
-    distributed.init_process_group(backend, dist_url, _TIMEOUT, processes * num_machines, rank)
-    with command():
+    try:
+        distributed.init_process_group(
+            "nccl" if on_gpu else "gloo", url, _TIMEOUT, world_size, rank
+        )
         work()
+    except RuntimeError as error:
+        if not (isinstance(error, distributed.DistError) or "gloo" in str(error)):
+            raise
+        cause = str(error).splitlines()[0].rpartition("] ")[2]
+        raise UserError(
+            f"Process {rank} has lost the others ({cause}). Their messages say why; pass --resume "
+            "to continue."
+        ) from error
     distributed.destroy_process_group()

@@ -1,6 +1,7 @@
 """Using a saved detector: on images, or on test sets."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from detectron2.config import CfgNode
 
 from ..checkpoint import read_checkpoint
 from ..config.checks import warn_of_unread_keys
-from ..data import load_dataset
+from ..data import Role, load_dataset
 from ..data.classes import missing_classes
 from ..errors import UserError, some_of
 from ..evaluation import Scores, coco_results, detect, evaluate, load_test_set
@@ -24,14 +25,16 @@ def predict(
     out: str | Path,
     threshold: float | None = None,
     size: int | None = None,
+    overrides: Sequence[Any] = (),
 ) -> list[dict[str, Any]]:
     """
     Write `predictions.json`, in COCO's results format, and `pictures/` into `out`.
 
     Args:
-        images: an image, a folder, a COCO file or a registered name.
+        images: an image, a folder, or any other DATA.
         threshold: the lowest score to report; by default 0.25.
         size: the long side to scale images to; by default the model's own.
+        overrides: `KEY VALUE` pairs, such as those of `INPUT.PIXELS`.
 
     Returns:
         The content of `predictions.json`.
@@ -42,9 +45,9 @@ def predict(
         raise UserError(f"The threshold must be from 0 to 1, not {threshold:g}.")
     require_unused(out, ["predictions.json", "pictures"], "Remove them or choose another folder.")
     checkpoint = read_checkpoint(model)
-    cfg = checkpoint.config([] if size is None else ["INPUT.MAX_SIZE_TEST", size])
+    cfg = checkpoint.config([*overrides, *([] if size is None else ["INPUT.MAX_SIZE_TEST", size])])
     detector = checkpoint.build(cfg).for_prediction(threshold)
-    dataset = load_dataset(images)
+    dataset = load_dataset(images, Role.IMAGES, cfg)
     if dataset.classes:
         dataset.require_class_among(detector.classes, str(model))
         if unlisted := missing_classes(detector.classes, dataset.classes):
@@ -58,7 +61,7 @@ def predict(
     for record, found in zip(dataset.records, detections, strict=True):
         file = Path(os.path.abspath(record["file_name"])).relative_to(root)
         name = file if file.suffix == ".jpg" else f"{file}.jpg"  # a.png must not replace a.jpg
-        picture = draw_detections(record["file_name"], found, detector.classes)
+        picture = draw_detections(record, found, detector.classes)
         save_picture(picture, out / "pictures" / name)
     results = coco_results(dataset, detections, detector.classes)
     write_json(out / "predictions.json", results)
@@ -75,7 +78,7 @@ def evaluate_checkpoint(cfg: CfgNode) -> dict[str, Scores]:
         raise UserError("Evaluation needs MODEL.WEIGHTS FILE and DATASETS.TEST DATA.")
     warn_of_unread_keys(cfg)
     detector = read_checkpoint(cfg.MODEL.WEIGHTS).build(cfg)
-    datasets = [load_test_set(name) for name in cfg.DATASETS.TEST]
+    datasets = [load_test_set(name, cfg) for name in cfg.DATASETS.TEST]
     for dataset in datasets:
         dataset.require_class_among(detector.classes, cfg.MODEL.WEIGHTS)
     logger.info(f"Scoring {cfg.MODEL.WEIGHTS} at {cfg.INPUT.MAX_SIZE_TEST} pixels.")

@@ -3,40 +3,54 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from pathlib import Path
 
 from detectron2.config import CfgNode
 
-from ..data import Dataset, Domain, load_dataset
+from ..data import Dataset, Domain, Role, load_dataset, tiling
 from ..data.classes import merge_classes, missing_classes
-from ..data.images import list_files, read_image
+from ..data.commands import unused_mappings
+from ..data.images import require_readable
+from ..data.intensity import comparable, range_of, with_range
+from ..data.overlap import require_disjoint
 from ..errors import UserError, some_of
 from ..evaluation import load_test_set
 from ..log import logger
 
-_LABEL_SUFFIXES = (".json", ".xml", ".txt", ".csv")
+_DECODED_SOURCE_IMAGES = 2000
 
 
 @dataclass(frozen=True)
 class RunData:
+    """
+    Attributes:
+        target: the set whose scale and depth the model's own images will have. Without one, the
+            model keeps those of its start.
+    """
+
     source: list[Dataset]
     shots: list[Dataset]
     tests: list[Dataset]
+    target: Dataset | None = None
 
     @classmethod
     def load(cls, cfg: CfgNode) -> "RunData":
-        data = cls(
-            source=[_load_source(name) for name in cfg.DATASETS.TRAIN],
-            shots=_load_shots(cfg.DATASETS.SHOTS, cfg.DATASETS.PSEUDO_LABELS.ENABLED),
-            tests=[load_test_set(name) for name in cfg.DATASETS.TEST],
-        )
-        for role, datasets in (
-            ("Source", data.source),
-            ("Shots", data.shots),
-            ("Test", data.tests),
-        ):
+        source = [_load_source(name, cfg) for name in cfg.DATASETS.TRAIN]
+        sets = _at_their_scales(cfg, _in_one_range([*source, *_load_shots(cfg)]))
+        source, shots = sets[: len(source)], sets[len(source) :]
+        data = cls(source, shots, [], next(iter(shots or source), None))
+        data.record_pixel_range(cfg := cfg.clone())
+        data = replace(data, tests=[load_test_set(name, cfg) for name in cfg.DATASETS.TEST])
+        for role, datasets in (("Source", source), ("Shots", shots), ("Test", data.tests)):
             for dataset in datasets:
                 logger.info(f"{role:<6} {dataset.summary()}")
+                if white := range_of([dataset]):
+                    logger.info(f"       Values from {white[0]:g} to {white[1]:g} become 0 to 255.")
+                if scale := tiling.scale_of(dataset):
+                    logger.info(
+                        f"       Its objects are small: cropping at {scale:.2f} of its size."
+                    )
+        for warning in unused_mappings(cfg, [*sets, *data.tests]):
+            logger.warning(warning)
         data.check(cfg)
         return data
 
@@ -48,10 +62,18 @@ class RunData:
         ]:
             require_disjoint(*pair)
         self._check_box_sizes(cfg.INPUT.MAX_SIZE_TRAIN)
-        # A damaged source image shows at once. These would only after the source stage.
-        for dataset in (*self.shots, *self.tests):
-            for record in dataset.records:
-                read_image(record["file_name"])
+        # Headers have been read. To decode a very large source would take longer than to train.
+        small = [data for data in self.source if len(data.records) <= _DECODED_SOURCE_IMAGES]
+        require_readable([r for data in (*small, *self.shots, *self.tests) for r in data.records])
+
+    def record_pixel_range(self, cfg: CfgNode) -> None:
+        cfg.defrost()
+        if self.target and (found := range_of(self.shots) or range_of(self.source)):
+            cfg.INPUT.PIXELS.MEASURED_RANGE = found
+
+    def record_tiling(self, cfg: CfgNode) -> None:
+        if self.target and cfg.MODEL.META_ARCHITECTURE == "YOLOv5":
+            tiling.record_tiling(cfg, self.target, [*self.source, *self.shots])
 
     def training_sets(self, cfg: CfgNode) -> dict[Domain, list[Dataset]]:
         """The sets of the domains that `cfg` trains on."""
@@ -85,46 +107,24 @@ class RunData:
                 )
 
 
-def require_disjoint(dataset: Dataset, other: Dataset) -> None:
-    if shared := sorted(_files(dataset) & _files(other)):
-        raise UserError(
-            f"{dataset.name} shares {len(shared)} images with {other.name} ({some_of(shared, 2)}). "
-            "The source, the shots and the test set must be separate. Remove them from one, or, if "
-            'these are other images of the same names, put their folder into "file_name".'
-        )
-
-
 def labelled_classes(datasets: Sequence[Dataset]) -> list[str]:
     """The classes that have boxes in any of the sets."""
     return merge_classes(*(dataset.box_counts() for dataset in datasets))
 
 
-def _load_source(name: str) -> Dataset:
-    dataset = load_dataset(name)
-    dataset.require_boxes("The source needs labels: give its COCO file.")
+def _load_source(name: str, cfg: CfgNode) -> Dataset:
+    dataset = load_dataset(name, Role.SOURCE, cfg)
+    dataset.require_boxes("The source needs labels: see docs/data.md.")
     return dataset
 
 
-def _load_shots(names: Sequence[str], ignore_labels: bool) -> list[Dataset]:
-    shots = [load_dataset(name) for name in names]
-    if ignore_labels:
-        return [_without_labels(dataset) for dataset in shots]
-    for dataset in shots:
-        if any(other.labelled for other in shots):
-            dataset.require_boxes(
-                "To adapt without labels, pass DATASETS.PSEUDO_LABELS.ENABLED True."
-            )
-        elif labels := _label_files(Path(dataset.name)):
-            raise UserError(
-                f"{dataset.name} is a folder, which means shots without labels, but {labels[0]} "
-                "looks like a label file. Give the labels as a COCO file or, to ignore them, pass "
-                "DATASETS.PSEUDO_LABELS.ENABLED True."
-            )
+def _load_shots(cfg: CfgNode) -> list[Dataset]:
+    if cfg.DATASETS.PSEUDO_LABELS.ENABLED:
+        return [_without_labels(load_dataset(n, Role.IMAGES, cfg)) for n in cfg.DATASETS.SHOTS]
+    shots = [load_dataset(name, Role.SHOTS, cfg) for name in cfg.DATASETS.SHOTS]
+    for dataset in shots if any(other.labelled for other in shots) else ():
+        dataset.require_boxes("To adapt without labels, pass DATASETS.PSEUDO_LABELS.ENABLED True.")
     return shots
-
-
-def _label_files(folder: Path) -> list[Path]:
-    return [path for path in list_files(folder) if path.suffix.lower() in _LABEL_SUFFIXES]
 
 
 def _without_labels(dataset: Dataset) -> Dataset:
@@ -132,5 +132,23 @@ def _without_labels(dataset: Dataset) -> Dataset:
     return replace(dataset, records=records, labelled=False)
 
 
-def _files(dataset: Dataset) -> set[Path]:
-    return {Path(record["file_name"]).resolve() for record in dataset.records}
+def _in_one_range(datasets: list[Dataset]) -> list[Dataset]:
+    """Only a set of quite another depth keeps its own."""
+    widest = range_of(datasets)
+    return [
+        with_range(data, widest) if (own := range_of([data])) and comparable(widest, own) else data
+        for data in datasets
+    ]
+
+
+def _at_their_scales(cfg: CfgNode, datasets: list[Dataset]) -> list[Dataset]:
+    if not (cfg.INPUT.TILES.ENABLED and cfg.MODEL.META_ARCHITECTURE == "YOLOv5"):
+        return datasets
+    side = cfg.INPUT.MAX_SIZE_TRAIN
+    scales = [tiling.choose_scale(dataset, side) for dataset in datasets]
+    return [
+        tiling.at_scale(
+            dataset, scale if dataset.labelled else tiling.borrowed(scales[0], dataset, side)
+        )
+        for dataset, scale in zip(datasets, scales, strict=True)
+    ]

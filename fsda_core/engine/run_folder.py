@@ -1,6 +1,8 @@
 """A run's output folder, in Detectron2's layout. Two experiments never mix in one."""
 
 import hashlib
+import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -29,6 +31,7 @@ FREE_KEYS = (
     "DATASETS.TRAIN",
     "DATASETS.SHOTS",
     "DATASETS.TEST",
+    "DATASETS.CLASS_MAP",
     "DATALOADER.NUM_WORKERS",
     "DATALOADER.CACHE_MB",
     "SOLVER.CHECKPOINT_PERIOD",
@@ -95,6 +98,14 @@ class RunFolder:
         return changes
 
 
+def rewind_metrics(folder: Path, steps: int) -> None:
+    """Keep the lines of `metrics.json` that are whole, and of the first `steps`."""
+    if (path := folder / "metrics.json").exists():
+        lines = path.read_text(errors="replace").splitlines(keepends=True)
+        found = (re.fullmatch(r'{.*"iteration": (\d+)\b.*}\n', line) for line in lines)
+        write_text(path, "".join(line[0] for line in found if line and int(line[1]) < steps))
+
+
 def is_run(folder: Path) -> bool:
     config = folder / "config.yaml"
     return config.exists() and bool(read_file(config).get("RUN.FORMAT_VERSION"))
@@ -122,11 +133,15 @@ def input_digest(weights: str, training_sets: Mapping[Domain, Sequence[Dataset]]
     for domain, datasets in training_sets.items():
         for dataset in datasets:
             for record in dataset.records:
-                file = Path(record["file_name"])
+                file = record["file_name"]
                 boxes = [(dataset.classes[b["category_id"]], b["bbox"]) for b in objects(record)]
-                digest.update(repr((file.name, record["width"], record["height"], boxes)).encode())
+                digest.update(
+                    repr(
+                        (os.path.basename(file), record["width"], record["height"], boxes)
+                    ).encode()
+                )
                 if domain == Domain.TARGET:  # the source may be too large to read twice
-                    digest.update(file.read_bytes())
+                    digest.update(Path(file).read_bytes())
     return f"sha256:{digest.hexdigest()}"
 
 

@@ -1,8 +1,12 @@
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from detectron2.config import CfgNode
 from detectron2.engine import HookBase, TrainerBase, hooks
 from detectron2.utils import comm
@@ -10,24 +14,27 @@ from detectron2.utils.env import seed_all_rng
 from detectron2.utils.events import JSONWriter, TensorboardXWriter
 from torch import nn
 
-from ..checkpoint import read_checkpoint
+from ..checkpoint import Checkpoint, read_checkpoint
 from ..config import complete_config, get_cfg, merge_overrides, merge_values, read_file
 from ..config.checks import warn_of_unread_keys
 from ..config.machine import leaves_gpu_unused, loader_workers
 from ..data import Domain
 from ..data.batches import Augmentation, Batch, Batches, batch_counts
-from ..data.catalog import absolute_name
-from ..data.classes import missing_classes
-from ..data.coco import to_coco
+from ..data.classes import find_classes, missing_classes
+from ..data.dataset import to_coco
 from ..data.pool import ImagePool
-from ..errors import UserError, some_of
+from ..data.request import absolute_name
+from ..errors import UserError, refusing_damage, some_of
 from ..evaluation import Scores, evaluate
-from ..files import write_json
+from ..files import write_json, write_text
 from ..log import log_to_file, logger
 from ..modeling import Detector
 from ..ops.native import is_native
+from ..stopping import StopRequest
 from . import run_folder
+from .gathering import copy_buffers_from_first
 from .initialization import initialize_detector
+from .launch import locked_by_group
 from .progress import Progress
 from .pseudo_labels import pseudo_label
 from .run_data import RunData, labelled_classes
@@ -107,6 +114,8 @@ class Trainer(TrainerBase):
         # From both domains in every stage, so that all methods are scored under one cap.
         most_boxes = max(dataset.most_boxes() for dataset in (*self.data.source, *self.data.shots))
         cfg.TEST.DETECTIONS_PER_IMAGE = max(cfg.TEST.DETECTIONS_PER_IMAGE, 2 * most_boxes)
+        self.data.record_pixel_range(cfg)
+        self.data.record_tiling(cfg)
         seed_all_rng(cfg.SEED)
         self.detector = initialize_detector(cfg, datasets)
         known = [*self.detector.classes, *labelled_classes(self.data.shots)]
@@ -116,7 +125,8 @@ class Trainer(TrainerBase):
         cfg.freeze()
         self.folder = run_folder.RunFolder(cfg)
         unused = () if Domain.TARGET in self.training_sets else self.TARGET_KEYS
-        self._resumed = self.folder.claim(resume, (*self.FREE_KEYS, *unused))
+        self._claim = partial(self.folder.claim, resume, (*self.FREE_KEYS, *unused))
+        self._claim()
         if cfg.DATASETS.PSEUDO_LABELS.ENABLED:
             classes = labelled_classes(self.data.source) or self.detector.classes
             shots = pseudo_label(cfg, self.detector, self.data.shots, classes)
@@ -129,6 +139,7 @@ class Trainer(TrainerBase):
                     module.eval()
         self.step = TrainingStep(cfg, self.model, self.detector)
         self._scores: dict[str, Scores] = {}
+        self._stop = StopRequest()
 
     def run(self, later_steps: int = 0) -> dict[str, Scores]:
         """
@@ -137,37 +148,55 @@ class Trainer(TrainerBase):
         Args:
             later_steps: steps that the command takes after this run, for the estimate of time left.
         """
-        comm.synchronize()  # every process has checked the folder before the first one writes
-        if comm.is_main_process():
-            self.folder.save_config()
-        suffix = "" if comm.is_main_process() else f".rank{comm.get_rank()}"
-        self.folder.path.mkdir(parents=True, exist_ok=True)
-        with log_to_file(self.folder.path / f"log.txt{suffix}"):
-            self._restore()
-            if self.start_iter < self.cfg.SOLVER.MAX_ITER:
-                self._announce()
-                self.register_hooks(self._build_hooks(later_steps))
-                self._batches = self.build_batches()
-                self.train(self.start_iter, self.cfg.SOLVER.MAX_ITER)
-            elif comm.is_main_process():
-                self._finish()
-        comm.synchronize()
+        with locked_by_group(self.folder.path):
+            resumed = self._claim()  # again, now that no other run can come between
+            comm.synchronize()  # every process has checked the folder before the first one writes
+            if comm.is_main_process():
+                self.folder.save_config()
+            suffix = "" if comm.is_main_process() else f".rank{comm.get_rank()}"
+            self.folder.path.mkdir(parents=True, exist_ok=True)
+            with log_to_file(self.folder.path / f"log.txt{suffix}"), self._stop.deferred():
+                self._restore(resumed)
+                self._require_one_start()
+                if self.start_iter < self.cfg.SOLVER.MAX_ITER:
+                    self._announce()
+                    self.register_hooks(self._build_hooks(later_steps))
+                    with closing(self.stream_batches()) as self._batches:
+                        self.train(self.start_iter, self.cfg.SOLVER.MAX_ITER)
+                else:
+                    self._finish()
+            comm.synchronize()
         return self._scores
 
     def run_step(self) -> None:
-        start = time.perf_counter()
+        start, cfg = time.perf_counter(), self.cfg
         batch = next(self._batches)
         self.storage.put_scalar("data_time", time.perf_counter() - start)
+        # For detectors that sample. With the batches, this leaves no random state to save.
+        torch.manual_seed(
+            np.random.default_rng([cfg.SEED, self.iter, comm.get_rank()]).integers(2**63)
+        )
         self.step(batch, self.iter)
-        done, cfg = self.iter + 1, self.cfg
-        periods = (READ_PERIOD, self.max_iter, cfg.SOLVER.CHECKPOINT_PERIOD, cfg.TEST.EVAL_PERIOD)
-        if cfg.MODEL.DEVICE == "cpu" or any(period and done % period == 0 for period in periods):
-            try:
-                read_scalars()
-            except NotFiniteError as error:
-                raise UserError(
-                    f"{error}. Lower SOLVER.BASE_LR, or pass SOLVER.PRECISION float32."
-                ) from error
+        if cfg.MODEL.DEVICE == "cpu" or (self.iter + 1) % READ_PERIOD == 0:
+            self._read_losses()
+
+    def stream_batches(self) -> Generator[Batch, None, None]:
+        steps = range(self.start_iter, self.cfg.SOLVER.MAX_ITER)
+        return self._build_batches().stream(steps, loader_workers(self.cfg))
+
+    def _read_losses(self) -> None:
+        try:
+            read_scalars()
+        except NotFiniteError as error:
+            files = self._build_batches().files(error.step)
+            write_text(
+                listing := self.folder.path / f"not_finite.{comm.get_rank()}.txt", "\n".join(files)
+            )
+            raise UserError(
+                f"{error}, on {some_of(files, 4)} (all are in {listing}). No checkpoint has been "
+                "saved since. Check those images, lower SOLVER.BASE_LR, or pass SOLVER.PRECISION "
+                "float32."
+            ) from error
 
     def _record_inputs(self) -> None:
         """Make `config.yaml` tell which files the run used, from any working directory."""
@@ -175,24 +204,29 @@ class Trainer(TrainerBase):
         cfg.RUN.FORMAT_VERSION = run_folder.FORMAT_VERSION
         cfg.RUN.INPUT_DIGEST = run_folder.input_digest(cfg.MODEL.WEIGHTS, self.training_sets)
         cfg.OUTPUT_DIR = str(Path(cfg.OUTPUT_DIR).expanduser().absolute())
+        if cfg.DATASETS.CLASS_MAP:
+            cfg.DATASETS.CLASS_MAP = str(Path(cfg.DATASETS.CLASS_MAP).expanduser().absolute())
         if cfg.MODEL.WEIGHTS and Path(cfg.MODEL.WEIGHTS).exists():
             cfg.MODEL.WEIGHTS = str(Path(cfg.MODEL.WEIGHTS).absolute())
         for key in ("TRAIN", "SHOTS", "TEST"):
             cfg.DATASETS[key] = tuple(map(absolute_name, cfg.DATASETS[key]))
 
-    def _restore(self) -> None:
-        if self._resumed is None:
-            return
-        self.step.average.model.network.load_state_dict(self._resumed.state)
-        if (training := self._resumed.training) is None:
-            logger.info(f"{self._resumed.path} is already trained.")
+    def _require_one_start(self) -> None:
+        if len(set(comm.all_gather(self.start_iter))) > 1:
+            raise UserError(f"To resume, every machine must see the same {self.folder.path}.")
+
+    def _restore(self, resumed: Checkpoint | None) -> None:
+        if resumed is not None:
+            self.step.average.model.network.load_state_dict(resumed.state)
             self.start_iter = self.cfg.SOLVER.MAX_ITER
-            return
-        logger.info(f"Resuming from {self._resumed.path}.")
-        self.start_iter = training["iteration"] + 1
-        for name, part in self.step.stateful_parts().items():
-            if training[name]:  # a scaler that was not in use saved nothing
-                part.load_state_dict(training[name])
+            done = "is already trained" if resumed.training is None else "is resumed"
+            logger.info(f"{resumed.path} {done}.")
+        if resumed is not None and (training := resumed.training) is not None:
+            with refusing_damage(resumed.path, "a run's checkpoint"):
+                self.start_iter = training["iteration"] + 1
+                for name, part in self.step.stateful_parts().items():
+                    if training[name]:  # a scaler that was not in use saved nothing
+                        part.load_state_dict(training[name])
 
     def _announce(self) -> None:
         cfg = self.cfg
@@ -207,46 +241,53 @@ class Trainer(TrainerBase):
         if lost := self.forgotten_classes():
             logger.warning(f"No training box is a {some_of(lost)}: the detector will forget them.")
         parts = " + ".join(f"{n} {domain.name.lower()}" for domain, n in batch_counts(cfg).items())
+        side = cfg.INPUT.TILES.CROP or cfg.INPUT.MAX_SIZE_TRAIN
         logger.info(
-            f"{cfg.SOLVER.MAX_ITER} steps of {parts} images at {cfg.INPUT.MAX_SIZE_TRAIN} pixels, "
+            f"{cfg.SOLVER.MAX_ITER} steps of {parts} images at {side} pixels, "
             f"on {cfg.MODEL.DEVICE} in {str(self.step.dtype).removeprefix('torch.')}, with "
             f"{'native' if is_native(self.detector.device) else 'reference'} ops."
         )
 
-    def build_batches(self) -> Iterator[Batch]:
-        cfg, workers = self.cfg, loader_workers(self.cfg)
+    def _build_batches(self) -> Batches:
+        cfg, classes = self.cfg, self.cfg.MODEL.CLASSES
         records = {
-            domain: [record for d in datasets for record in d.records_for(cfg.MODEL.CLASSES)]
+            domain: [record for d in datasets for record in d.records_for(classes)]
             for domain, datasets in self.training_sets.items()
         }
-        cache_bytes = cfg.DATALOADER.CACHE_MB * 2**20 // max(workers, 1)
+        cache_bytes = cfg.DATALOADER.CACHE_MB * 2**20 // max(loader_workers(cfg), 1)
         pool = ImagePool(records, self.detector.pool_side(cfg), cache_bytes)
+        in_shots = find_classes(
+            classes, labelled_classes(self.training_sets.get(Domain.TARGET, []))
+        )
+        unlabelled = [index for index, found in enumerate(in_shots) if found is None]
         place = (comm.get_rank(), comm.get_world_size())
-        batches = Batches(pool, self.build_augmentation(pool), batch_counts(cfg), cfg.SEED, *place)
-        return batches.stream(range(self.start_iter, cfg.SOLVER.MAX_ITER), workers)
+        return Batches(
+            pool, self.build_augmentation(pool), batch_counts(cfg), cfg.SEED, *place, unlabelled
+        )
 
     def _build_hooks(self, later_steps: int) -> list[HookBase]:
-        if not comm.is_main_process():
-            return []
-        folder = self.folder.path
-        if self.start_iter == 0:  # from an attempt that stopped before its first checkpoint
-            (folder / "metrics.json").unlink(missing_ok=True)
-        writers = [JSONWriter(str(folder / "metrics.json")), TensorboardXWriter(str(folder))]
         saver = hooks.CallbackHook(after_step=lambda _: self._save_and_score())
+        if not comm.is_main_process():
+            return [saver]
+        folder = self.folder.path
+        run_folder.rewind_metrics(folder, self.start_iter)
+        writers = [JSONWriter(str(folder / "metrics.json")), TensorboardXWriter(str(folder))]
         return [Progress(later_steps), saver, hooks.PeriodicWriter(writers)]
 
     def _save_and_score(self) -> None:
         done, score_period = self.iter + 1, self.cfg.TEST.EVAL_PERIOD
+        # If one process is told to stop, all do, after the same step.
+        stopping = max(comm.all_gather(self._stop.signal_number))
+        self._stop.signal_number = self._stop.signal_number or stopping
         if done == self.max_iter:
+            self._read_losses()
             self._finish()
         else:
-            if done % self.cfg.SOLVER.CHECKPOINT_PERIOD == 0:
-                parts = {
-                    name: part.state_dict() for name, part in self.step.stateful_parts().items()
-                }
-                self.folder.save_progress(
-                    self.step.average.model, {"iteration": self.iter, **parts}
-                )
+            if stopping or done % self.cfg.SOLVER.CHECKPOINT_PERIOD == 0:
+                self._read_losses()
+                self._save_progress()
+            if stopping:
+                self._stop.honour(saved_steps=done)
             if not score_period or done % score_period:
                 return
             self._score()
@@ -255,10 +296,19 @@ class Trainer(TrainerBase):
             scalars = {f"{prefix}/{key}": value for key, value in scores.items()}
             self.storage.put_scalars(**scalars, smoothing_hint=False)
 
+    def _save_progress(self) -> None:
+        if comm.is_main_process():
+            parts = {name: part.state_dict() for name, part in self.step.stateful_parts().items()}
+            self.folder.save_progress(self.step.average.model, {"iteration": self.iter, **parts})
+        comm.synchronize()
+
     def _finish(self) -> None:
-        self.folder.save_final(self.step.average.model)
-        self._score()
+        if comm.is_main_process():
+            self.folder.save_final(self.step.average.model)
+        with self._stop.at_once():
+            self._score()
 
     def _score(self) -> None:
+        copy_buffers_from_first(self.model, self.step.average.model)
         folder = self.folder.path / "inference"
         self._scores = evaluate(self.cfg, self.step.average.model, self.data.tests, folder)

@@ -11,7 +11,7 @@ from pycocotools.cocoeval import COCOeval
 
 from ..data import Dataset
 from ..data.classes import find_classes
-from ..data.coco import to_coco
+from ..data.dataset import to_coco
 
 # AP, AP50, AP75 and VOC07, and AP-<class>, AP50-<class> and VOC07-<class>. From 0 to 100.
 Scores = dict[str, float]
@@ -52,17 +52,20 @@ def coco_scores(
     with contextlib.redirect_stdout(io.StringIO()):
         truth = COCO()
         truth.dataset = to_coco(dataset)
+        for box in truth.dataset["annotations"]:
+            if box.get("difficult"):
+                box["area"] = -1  # pycocotools ignores a box that is outside its range of areas
         truth.createIndex()
         evaluation = COCOeval(truth, truth.loadRes(results) if results else COCO(), "bbox")
         params = evaluation.params
         params.maxDets, params.areaRng = [max_detections], params.areaRng[:1]
         evaluation.evaluate()
         evaluation.accumulate()
-    scored = [dataset.classes.index(name) for name in dataset.box_counts()]
+    scored = [dataset.classes.index(name) for name in dataset.scored_counts()]
     # [IoU thresholds from 0.5 to 0.95, classes]
     table = 100 * evaluation.eval["precision"][..., 0, 0].mean(axis=1)[:, scored]
     scores = {"AP": table.mean(), "AP50": table[0].mean(), "AP75": table[5].mean()}
-    for name, column in zip(dataset.box_counts(), table.T, strict=True):
+    for name, column in zip(dataset.scored_counts(), table.T, strict=True):
         scores |= {f"AP-{name}": column.mean(), f"AP50-{name}": column[0]}
     return {key: float(value) for key, value in scores.items()}
 

@@ -2,10 +2,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from detectron2.config import CfgNode
+from detectron2.utils import comm
 
-from ..data import Dataset, load_dataset
+from ..data import Dataset, Role, load_dataset
 from ..data.classes import missing_classes
-from ..errors import some_of
+from ..errors import UserError, some_of
 from ..files import write_json
 from ..log import logger
 from ..modeling import Detector
@@ -14,24 +15,36 @@ from .inference import detect
 from .voc import voc07_scores
 
 
-def load_test_set(data: str) -> Dataset:
-    dataset = load_dataset(data)
-    dataset.require_boxes("A test set needs labels: give its COCO file.")
+def load_test_set(data: str, cfg: CfgNode | None = None) -> Dataset:
+    dataset = load_dataset(data, Role.TEST, cfg)
+    dataset.require_boxes("A test set needs labels: see docs/data.md.")
+    if not dataset.scored_counts():
+        raise UserError(f"All boxes in {dataset.name} are marked difficult, so none can be scored.")
     return dataset
 
 
 def evaluate(
     cfg: CfgNode, detector: Detector, datasets: Sequence[Dataset], folder: Path
 ) -> dict[str, Scores]:
-    """Score a detector on each set. Its detections and scores go to a folder of the set's name."""
+    """
+    Score a detector on each set. Its detections and scores go to a folder of the set's name.
+
+    The processes of a run all call this, and share the images. Only the first gets the scores.
+    """
     results: dict[str, Scores] = {}
     cap = detector.max_detections
     for dataset in datasets:
         _warn_of_lost_boxes(dataset, detector.classes, cap)
-        detections = list(detect(cfg, detector, dataset.records))
+        processes = comm.get_world_size()
+        shards = comm.gather(
+            list(detect(cfg, detector, dataset.records[comm.get_rank() :: processes]))
+        )
+        if not comm.is_main_process():
+            continue
+        detections = [shards[i % processes][i // processes] for i in range(len(dataset.records))]
         scores = coco_scores(dataset, detections, detector.classes, cap)
         scores |= voc07_scores(dataset, detections, detector.classes)
-        name = Path(dataset.name).stem
+        name = Path(dataset.name.partition("::")[0]).absolute().stem
         while name in results:
             name += f"-{len(results) + 1}"
         results[name] = scores

@@ -16,9 +16,9 @@ from .coco import Scores
 def voc07_scores(
     dataset: Dataset, detections: Sequence[Instances], classes: Sequence[str]
 ) -> Scores:
-    """`VOC07` and `VOC07-<class>`. Crowd regions count as VOC's difficult objects."""
+    """`VOC07` and `VOC07-<class>`. Crowd regions count as difficult objects."""
     scores = {}
-    for name, count in dataset.box_counts().items():
+    for name, count in dataset.scored_counts().items():
         (output,), category = find_classes([name], classes), dataset.classes.index(name)
         outcomes = [
             outcome
@@ -46,7 +46,7 @@ def _judge(record: Record, category: int, found: Instances) -> list[tuple[float,
     ):
         if overlap < 0.5:
             outcomes.append((score, False))
-        elif not truth[index]["iscrowd"]:
+        elif not (truth[index]["iscrowd"] or truth[index].get("difficult")):
             outcomes.append((score, index not in taken))
             taken.add(index)
     return outcomes

@@ -65,9 +65,9 @@ class Detector(nn.Module, ABC):
     def build_augmentation(self, cfg: CfgNode, pool: ImagePool) -> Augmentation:
         """Its own recipe."""
 
+    @abstractmethod
     def pool_side(self, cfg: CfgNode) -> int:
         """The long side at which that recipe wants its images."""
-        return cfg.INPUT.MAX_SIZE_TRAIN
 
     @abstractmethod
     def head_inputs(self, batched_inputs: Inputs) -> list[Tensor]:

@@ -32,7 +32,7 @@ def save_before_after(
         detector = read_checkpoint(model).build(cfg).for_prediction(DEFAULT_THRESHOLD)
         detections = detect(cfg, detector, records)
         rows[caption] = [
-            draw_detections(record["file_name"], found, detector.classes, _TILE_SIDE)
+            draw_detections(record, found, detector.classes, _TILE_SIDE)
             for record, found in zip(records, detections, strict=True)
         ]
 

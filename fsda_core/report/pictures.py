@@ -8,6 +8,7 @@ from detectron2.structures import Boxes, Instances
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from ..data import Dataset
+from ..data.dataset import Record
 from ..data.images import read_image
 from ..files import atomic_write
 
@@ -17,12 +18,12 @@ _GAP = 2
 
 
 def draw_detections(
-    image: str | Image.Image,
+    image: Record | Image.Image,
     detections: Instances,
     classes: Sequence[str],
     long_side: int | None = None,
 ) -> Image.Image:
-    """An image or its file with boxes, names and any scores, scaled to `long_side` if given."""
+    """An image or its record with boxes, names and any scores, scaled to `long_side` if given."""
     picture = image if isinstance(image, Image.Image) else Image.fromarray(read_image(image))
     scale = long_side / max(picture.size) if long_side else 1.0
     picture = picture.resize(
@@ -51,22 +52,24 @@ def draw_detections(
     return picture
 
 
-def contact_sheet(dataset: Dataset, count: int = 32) -> Image.Image:
-    """The set's first images with their boxes."""
+def contact_sheet(
+    dataset: Dataset, count: int = 32, side: int = 192, columns: int = 8
+) -> Image.Image:
+    """Images from all over the set, with their boxes."""
     tiles = []
-    for record in dataset.records[:count]:
+    for record in dataset.records[:: max(1, len(dataset.records) // count)][:count]:
         boxes = Instances(
             (record["height"], record["width"]),
             pred_boxes=Boxes(torch.tensor([box["bbox"] for box in record["annotations"]])),
             pred_classes=torch.tensor([box["category_id"] for box in record["annotations"]]),
         )
-        tiles.append(draw_detections(record["file_name"], boxes, dataset.classes, 192))
-    return picture_grid(tiles, 8)
+        tiles.append(draw_detections(record, boxes, dataset.classes, side))
+    return picture_grid(tiles, columns, side)
 
 
-def picture_grid(tiles: Sequence[Image.Image], columns: int) -> Image.Image:
-    """In reading order, with cells of 128 to 256 pixels."""
-    side = min(max(128, *(max(tile.size) for tile in tiles)), 256)
+def picture_grid(tiles: Sequence[Image.Image], columns: int, largest: int = 256) -> Image.Image:
+    """In reading order, with cells of 128 to `largest` pixels."""
+    side = min(max(128, *(max(tile.size) for tile in tiles)), largest)
     tiles = [ImageOps.contain(tile, (side, side)) for tile in tiles]
     width, height = (max(tile.size[axis] for tile in tiles) + _GAP for axis in (0, 1))
     size = min(columns, len(tiles)) * width - _GAP, math.ceil(len(tiles) / columns) * height - _GAP
@@ -78,7 +81,7 @@ def picture_grid(tiles: Sequence[Image.Image], columns: int) -> Image.Image:
 
 def save_picture(picture: Image.Image, path: Path) -> None:
     with atomic_write(path) as file:
-        picture.save(file, "JPEG", quality=90)
+        picture.save(file, "PNG" if path.suffix.lower() == ".png" else "JPEG", quality=90)
 
 
 def _colour(class_index: int) -> tuple[int, ...]:

@@ -4,10 +4,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from detectron2.checkpoint import DetectionCheckpointer
-from detectron2.config import get_cfg
 from detectron2.engine import DefaultPredictor
-from detectron2.modeling import build_model
 from torchvision.ops import box_iou
 
 from fsda_core.checkpoint import load_config, load_detector, read_checkpoint
@@ -16,7 +13,7 @@ from fsda_core.errors import UserError
 from fsda_core.evaluation import detect
 from sffsda import SFFSDATrainer, finetune
 from sffsda.finetuning import ForgettingGuard
-from tests.helpers import edited_labels, factory_config, instances
+from tests.helpers import edited_labels, factory_config, faster_rcnn_run, instances
 
 
 def only_cars(content):
@@ -120,35 +117,7 @@ def test_a_grid_keeps_boxes_on_their_objects():
 
 @pytest.fixture
 def faster_rcnn(tmp_path):
-    """A folder as Detectron2's own trainer leaves it."""
-    cfg = get_cfg()
-    levels = ["p2", "p3", "p4", "p5"]
-    cfg.merge_from_list(
-        [
-            *("MODEL.DEVICE", "cpu", "MODEL.BACKBONE.NAME", "build_resnet_fpn_backbone"),
-            *("MODEL.RESNETS.DEPTH", 18, "MODEL.RESNETS.RES2_OUT_CHANNELS", 64),
-            *("MODEL.RESNETS.OUT_FEATURES", ["res2", "res3", "res4", "res5"]),
-            *(
-                "MODEL.FPN.IN_FEATURES",
-                ["res2", "res3", "res4", "res5"],
-                "MODEL.FPN.OUT_CHANNELS",
-                16,
-            ),
-            *("MODEL.RPN.IN_FEATURES", levels, "MODEL.ROI_HEADS.IN_FEATURES", levels),
-            *("MODEL.RPN.POST_NMS_TOPK_TEST", 20, "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE", 16),
-            *("MODEL.ROI_HEADS.NAME", "StandardROIHeads", "MODEL.ROI_HEADS.NUM_CLASSES", 3),
-            *("MODEL.ROI_BOX_HEAD.NAME", "FastRCNNConvFCHead", "MODEL.ROI_BOX_HEAD.NUM_FC", 1),
-            *("MODEL.ROI_BOX_HEAD.FC_DIM", 16, "MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION", 3),
-            *("MODEL.PIXEL_STD", [57.0] * 3, "INPUT.MIN_SIZE_TEST", 96, "INPUT.MAX_SIZE_TEST", 160),
-            *("DATASETS.TRAIN", ("demo_source",)),
-        ]
-    )
-    torch.manual_seed(0)
-    (folder := tmp_path / "theirs").mkdir()
-    DetectionCheckpointer(build_model(cfg), str(folder)).save("model_final", iteration=9)
-    cfg.MODEL.WEIGHTS = str(folder / "model_final.pth")
-    (folder / "config.yaml").write_text(cfg.dump())
-    return cfg
+    return faster_rcnn_run(tmp_path)
 
 
 def same_as_default_predictor(cfg, path, record):

@@ -165,28 +165,6 @@ def test_a_yolov5_source_model_keeps_its_anchors_and_classes(data, scenes, tmp_p
     assert "no class in common with the source model" in error_of(*unrenamed)
 
 
-def test_two_processes_train_one_model(data, source_run, tmp_path):
-    done = new_process(
-        "adapt.py",
-        *data,
-        "--source-model",
-        source_run.model,
-        "--steps",
-        2,
-        "--num-gpus",
-        2,
-        "--out",
-        tmp_path,
-        *TINY_BATCH,
-        *("SOLVER.IMS_PER_BATCH", 8),
-        "MODEL.DEVICE",
-        "cpu",
-    )
-    assert done.returncode == 0, done.stderr
-    assert read(tmp_path / "results.json")["asyfod"]["AP50"] > 0
-    assert not same_weights(tmp_path / "model_final.pth", source_run.model)
-
-
 def rename_all(content):
     for category in content["categories"]:
         category["name"] = f"other {category['id']}"

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 
 import cv2
@@ -30,7 +31,9 @@ class SSDAugmentation:
         corner = -rng.random(2) * (canvas - size)
         window = _choose_crop(np.concatenate([corner, corner + canvas]), first.boxes, rng)
         kept = _centres_inside(first.boxes, window[None])[0]
-        sample = Sample(first.image, first.boxes[kept], first.classes[kept], first.domains[kept])
+        sample = replace(
+            first, boxes=first.boxes[kept], classes=first.classes[kept], domains=first.domains[kept]
+        )
         recolour = partial(self._recoloured, rng=rng) if self.distort_colours else None
         sample = transforms.view(sample, window, self.side, _MEAN_COLOUR, recolour)
         if self.flip != "none" and rng.random() < 0.5:

@@ -14,9 +14,16 @@ _NEGATIVES_PER_POSITIVE = 3
 
 
 def multibox_loss(
-    logits: Tensor, deltas: Tensor, priors: Tensor, instances: Sequence[Instances]
+    logits: Tensor,
+    deltas: Tensor,
+    priors: Tensor,
+    instances: Sequence[Instances],
+    allowed: Tensor | None = None,
 ) -> dict[str, Tensor]:
-    """`logits` are `[N,P,1+C]` and `deltas` `[N,P,4]`."""
+    """
+    `logits` are `[N,P,1+C]` and `deltas` `[N,P,4]`. `allowed`, `[N,P,C]`, marks the classes that an
+    unmatched prior may find as well as the background.
+    """
     labels, boxes = map(torch.stack, zip(*(_match(priors, x) for x in instances), strict=True))
     positive = labels > 0
     # Masks multiply, as selecting by one would wait for the GPU.
@@ -25,6 +32,9 @@ def multibox_loss(
 
     losses = F.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none")
     losses = losses.view_as(labels)
+    if allowed is not None:
+        right = logits.masked_fill(F.pad(~allowed, (1, 0)), -torch.inf)
+        losses = torch.where(positive, losses, logits.logsumexp(2) - right.logsumexp(2))
     hardest_first = losses.masked_fill(positive, 0).sort(dim=1, descending=True).values
     # In SSD an image without objects teaches nothing. Here it counts as having one.
     quota = _NEGATIVES_PER_POSITIVE * positive.sum(1, keepdim=True).clamp(min=1)

@@ -15,6 +15,7 @@ from torchvision.models.detection.ssdlite import SSDLiteHead
 from ...config import require, require_range
 from ...data.batches import Augmentation
 from ...data.pool import ImagePool
+from ...data.sample import unlabelled_masks
 from ...devices import send
 from ..detector import Detector, Inputs
 from .augmentation import SSDAugmentation
@@ -102,10 +103,18 @@ class SSD(Detector):
         maps = self._maps(batched_inputs, side)
         outputs = self.head(maps)
         logits, deltas = outputs["cls_logits"].float(), outputs["bbox_regression"].float()
-        priors = send(self.priors([level.shape[2] for level in maps], side), self.device)
+        cpu_priors = self.priors([level.shape[2] for level in maps], side)
+        priors = send(cpu_priors, self.device)
         if self.training:
             instances = [_squeezed(x["instances"], side, self.device) for x in batched_inputs]
-            return multibox_loss(logits, deltas, priors, instances)
+            allowed = None
+            if any(unlabelled := [inputs.get("unlabelled") for inputs in batched_inputs]):
+                masks = unlabelled_masks(
+                    unlabelled, Boxes(cpu_priors).get_centers(), len(self.classes)
+                )
+                covered, classes = (send(mask, self.device) for mask in masks)
+                allowed = covered[..., None] & classes
+            return multibox_loss(logits, deltas, priors, instances, allowed)
         results = []
         for inputs, scores, delta in zip(batched_inputs, logits.softmax(2), deltas, strict=True):
             found = self.selector(BOX_CODING.apply_deltas(delta, priors), scores[:, 1:], side)

@@ -11,7 +11,7 @@ class YoloAugmentation:
 
     def __init__(self, cfg: CfgNode, pool: ImagePool) -> None:
         self.pool = pool
-        self.size = cfg.INPUT.MAX_SIZE_TRAIN
+        self.size = pool.long_side
         self.mosaic_prob = cfg.INPUT.MOSAIC_PROB
         self.mixup_prob = cfg.INPUT.MIXUP_PROB
         self.scale_jitter = cfg.INPUT.SCALE_JITTER

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torchvision.ops import box_convert
 
+from ...data.sample import Unlabelled, unlabelled_masks
 from ...devices import send
 from .assignment import assign
 from .head import FIRST_CLASS, OBJECTNESS, YoloHead, decode_boxes
@@ -49,19 +50,22 @@ class YoloLoss:
         logits: Sequence[Tensor],
         instances: Sequence[Instances],
         image_weights: Tensor | None = None,
+        unlabelled: Sequence[Unlabelled | None] = (),
     ) -> dict[str, Tensor]:
         """
         Args:
             logits: the head's output.
             instances: best left on the CPU.
             image_weights: `[N]`; an image with weight 0 teaches nothing, not even background.
+            unlabelled: for each image. A slot there whose best class is one of those is not taught
+                as background.
         """
         if image_weights is None:
             image_weights = logits[0].new_ones(len(instances))
         targets = _gather(instances, image_weights, head.num_classes)
         levels = zip(logits, head.cpu_anchors, head.strides, strict=True)
         box, objectness, classes = torch.stack(
-            [_level_losses(*level, targets, image_weights) for level in levels], dim=1
+            [_level_losses(*level, targets, image_weights, unlabelled) for level in levels], dim=1
         )
         balance = send(torch.tensor(_LEVEL_BALANCE), objectness.device)
         losses = {
@@ -96,7 +100,12 @@ def _gather(instances: Sequence[Instances], image_weights: Tensor, num_classes: 
 
 
 def _level_losses(
-    logits: Tensor, anchors: Tensor, stride: int, targets: _Targets, image_weights: Tensor
+    logits: Tensor,
+    anchors: Tensor,
+    stride: int,
+    targets: _Targets,
+    image_weights: Tensor,
+    unlabelled: Sequence[Unlabelled | None],
 ) -> Tensor:
     """One level's box, objectness and class losses, as a tensor of three."""
     _, num_anchors, height, width, _ = logits.shape
@@ -118,6 +127,7 @@ def _level_losses(
         quality=(1 - box_losses.detach()).clamp(min=0),
         weight=targets.objectness_weight[box],
         image_weights=image_weights,
+        background=_background_weights(logits, stride, unlabelled),
     )
     box_loss = _weighted_mean(box_losses, targets.box_weight[box])
     class_loss = _weighted_mean(class_losses.mean(1), targets.class_weight[box])
@@ -141,14 +151,34 @@ def complete_iou_loss(predicted: Tensor, truth: Tensor) -> Tensor:
     return 1 - iou + distance + shape * (shape / (1 - iou + shape + _EPSILON)).detach()
 
 
+def _background_weights(
+    logits: Tensor, stride: int, unlabelled: Sequence[Unlabelled | None]
+) -> Tensor | float:
+    """`[N,slots]`, or 1 for all."""
+    if not any(unlabelled):
+        return 1.0
+    rows, columns = (stride * (torch.arange(n) + 0.5) for n in logits.shape[2:4])
+    centres = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), dim=-1)
+    covered, classes = unlabelled_masks(unlabelled, centres, logits.shape[4] - FIRST_CLASS)
+    best = logits[..., FIRST_CLASS:].argmax(-1)
+    spared = send(covered, logits.device)[:, None] & send(classes, logits.device)[best]
+    return (~spared).flatten(1).float()
+
+
 def _objectness_loss(
-    logits: Tensor, slot: Tensor, quality: Tensor, weight: Tensor, image_weights: Tensor
+    logits: Tensor,
+    slot: Tensor,
+    quality: Tensor,
+    weight: Tensor,
+    image_weights: Tensor,
+    background: Tensor | float,
 ) -> Tensor:
     """
     Args:
         logits: `[N,A,H,W]`.
         slot, quality, weight: for each match, its flat index into `logits`, its CIoU and its box's
             weight.
+        background: the weights of the slots that have no match.
     """
     logits = logits.flatten(1)
 
@@ -162,7 +192,7 @@ def _objectness_loss(
     # A masked slot is left out, not taught as background. The kept ones take over its share,
     # or the background would outweigh them and all scores would sink.
     boost = (image_weights @ positive.sum(1)) / (image_weights @ kept.sum(1)).clamp(min=1e-6)
-    slot_weights = torch.where(positive > 0, kept * boost, 1.0)
+    slot_weights = torch.where(positive > 0, kept * boost, background)
     losses = F.binary_cross_entropy_with_logits(logits, target, slot_weights, reduction="none")
     return _weighted_mean(losses.mean(1), image_weights)
 

@@ -14,6 +14,7 @@ from ...config import require, require_range
 from ...data import Dataset
 from ...data.batches import Augmentation
 from ...data.pool import ImagePool
+from ...data.sample import Unlabelled
 from ...data.transforms import PADDING_GREY
 from ...devices import send
 from ..detector import Detector, Inputs
@@ -37,6 +38,8 @@ class YOLOv5(Detector):
         "MODEL.TIMM.NAME",
         *(f"MODEL.YOLO.{key}" for key in ("SIZE", "DEPTH", "WIDTH", "LAYOUT", "ACTIVATION")),
         *(f"MODEL.YOLO.{key}" for key in ("ANCHORS", "SCORE_THRESH_TEST", "NMS_THRESH_TEST")),
+        "INPUT.TILES.FRAME",
+        "INPUT.TILES.OVERLAP",
     )
 
     @configurable
@@ -76,7 +79,7 @@ class YOLOv5(Detector):
             "head": YoloHead(neck.out_channels, anchors_from_config(cfg), num_classes),
             "loss": YoloLoss(
                 yolo.BOX_LOSS_WEIGHT,
-                yolo.OBJECTNESS_LOSS_WEIGHT * (cfg.INPUT.MAX_SIZE_TRAIN / 640) ** 2,
+                yolo.OBJECTNESS_LOSS_WEIGHT * (_training_side(cfg) / 640) ** 2,
                 yolo.CLASS_LOSS_WEIGHT * num_classes / 80,
             ),
             "selector": DetectionSelector(
@@ -106,7 +109,8 @@ class YOLOv5(Detector):
         if not self.training:
             return [{"instances": self._detect(inputs)} for inputs in batched_inputs]
         instances = [inputs["instances"] for inputs in batched_inputs]
-        return self.losses(self.extract_features(batched_inputs), instances)
+        unlabelled = [inputs.get("unlabelled") for inputs in batched_inputs]
+        return self.losses(self.extract_features(batched_inputs), instances, None, unlabelled)
 
     def for_prediction(self, threshold: float) -> "YOLOv5":
         # The default settings keep alternatives too, which raises AP but clutters a picture.
@@ -123,6 +127,9 @@ class YOLOv5(Detector):
 
     def build_augmentation(self, cfg: CfgNode, pool: ImagePool) -> Augmentation:
         return YoloAugmentation(cfg, pool)
+
+    def pool_side(self, cfg: CfgNode) -> int:
+        return _training_side(cfg)
 
     def head_inputs(self, batched_inputs: Inputs) -> list[Tensor]:
         return list(self.neck(self.extract_features(batched_inputs)))
@@ -146,11 +153,12 @@ class YOLOv5(Detector):
         features: dict[str, Tensor],
         instances: Sequence[Instances],
         image_weights: Tensor | None = None,
+        unlabelled: Sequence[Unlabelled | None] = (),
     ) -> dict[str, Tensor]:
         """See :class:`YoloLoss` for the weights of boxes and images."""
         logits = self.head(self.neck(features))
         with torch.autocast(self.device.type, enabled=False):
-            return self.loss(self.head, logits, instances, image_weights)
+            return self.loss(self.head, logits, instances, image_weights, unlabelled)
 
     def _detect(self, inputs: dict[str, Any]) -> Instances:
         """One image at a time, so that its padding and its result do not depend on the batch."""
@@ -171,6 +179,10 @@ class YOLOv5(Detector):
         for index, image in enumerate(images):
             canvas[index, :, top : top + image.shape[1], left : left + image.shape[2]] = image
         return send(canvas, self.device).float().div_(255)
+
+
+def _training_side(cfg: CfgNode) -> int:
+    return cfg.INPUT.TILES.CROP or cfg.INPUT.MAX_SIZE_TRAIN
 
 
 def _round_up(side: int) -> int:

@@ -8,7 +8,7 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 
 from fsda_core.checkpoint import read_checkpoint
-from fsda_core.engine import RunData, run_folder
+from fsda_core.engine import RunData, locked_by_group, run_folder
 from fsda_core.errors import UserError
 from fsda_core.evaluation import Scores
 from fsda_core.files import write_json
@@ -35,6 +35,7 @@ def adapt(
     source_model: str | Path | None = None,
     method: str = "asyfod",
     compare: bool = False,
+    class_map: str | Path | None = None,
     size: int | None = None,
     source_steps: int | None = None,
     steps: int | None = None,
@@ -56,6 +57,7 @@ def adapt(
         "DATASETS.TRAIN": [str(source)],
         "DATASETS.SHOTS": [str(shots)],
         "DATASETS.TEST": None if test is None else [str(test)],
+        "DATASETS.CLASS_MAP": class_map,
         "INPUT.MAX_SIZE_TRAIN": size,
         "SEED": seed,
     }
@@ -90,20 +92,28 @@ def adapt(
         if scores:
             results[name] = next(iter(scores.values()))
 
-    run(SOURCE_ONLY, source_cfg)
-    before, after = out / "source" / run_folder.FINAL_MODEL, out / run_folder.FINAL_MODEL
-    for name, settings in stages.items():
-        steps_to_come.pop(0)
-        run(name, config(name, {**settings, "MODEL.WEIGHTS": before}))
+    with locked_by_group(out):
+        run(SOURCE_ONLY, source_cfg)
+        before, after = out / "source" / run_folder.FINAL_MODEL, out / run_folder.FINAL_MODEL
+        if not all(comm.all_gather(before.exists())):
+            raise UserError(f"The stages share files, so every machine must see the same {out}.")
+        for name, settings in stages.items():
+            steps_to_come.pop(0)
+            run(name, config(name, {**settings, "MODEL.WEIGHTS": before}))
 
-    if comm.is_main_process():
-        if results:
-            write_json(out / "results.json", results, indent=2)
-        models = {SOURCE_ONLY: before, method: after}
-        shown = (data.tests or data.shots)[0]
-        save_before_after(models, shown, source_cfg, out / "before_after.jpg")
-        table = score_table(results, SOURCE_ONLY) if results else "No --test, so no scores."
-        logger.info(f"\n{table}\n\nModel:    {after}\nPictures: {out / 'before_after.jpg'}")
+        if comm.is_main_process():
+            if results:
+                write_json(out / "results.json", results, indent=2)
+            models = {SOURCE_ONLY: before, method: after}
+            shown = (data.tests or data.shots)[0]
+            save_before_after(
+                models,
+                shown,
+                config(SOURCE_ONLY, {"MODEL.WEIGHTS": after}),
+                out / "before_after.jpg",
+            )
+            table = score_table(results, SOURCE_ONLY) if results else "No --test, so no scores."
+            logger.info(f"\n{table}\n\nModel:    {after}\nPictures: {out / 'before_after.jpg'}")
     return results
 
 

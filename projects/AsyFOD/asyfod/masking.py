@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import torch
 from detectron2.structures import Instances
 from torch import Tensor
 
@@ -14,9 +13,8 @@ _MASKED_FIELDS = {
 
 
 def mask_dissimilar(instances: Sequence[Instances], dissimilar: Tensor, strategy: str) -> None:
-    """Give the dissimilar instances (indices over all images) zero weight in the masked losses."""
-    counts = [len(image) for image in instances]
-    weights = torch.ones(sum(counts), device=dissimilar.device).index_fill_(0, dissimilar, 0)
-    for image, weight in zip(instances, weights.split(counts), strict=True):
+    """Give the dissimilar instances (`[K]`, over all images) zero weight in the masked losses."""
+    weights = (~dissimilar).float().split([len(image) for image in instances])
+    for image, weight in zip(instances, weights, strict=True):
         for field in _MASKED_FIELDS[strategy]:
             image.set(field, weight)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from fsda_core.data import Domain
 from fsda_core.devices import send
+from fsda_core.engine.gathering import gather_rows
 from fsda_core.engine.scalars import put_later
 from fsda_core.modeling import YOLOv5
 
@@ -100,14 +101,19 @@ class AsyFOD(nn.Module):
         left_out = send(is_target & (not self.supervise_target), self.detector.device)
         if self.filter_share:
             left_out = left_out | far_source_images(feature_map, is_target, self.filter_share)
-        return self.detector.losses(features, instances, (~left_out).float()) | losses
+        unlabelled = [inputs.get("unlabelled") for inputs in batched_inputs]
+        return self.detector.losses(features, instances, (~left_out).float(), unlabelled) | losses
 
     def adapt(self, embeddings: Tensor, instances: Sequence[Instances]) -> Tensor:
-        """Divide the source instances, mask the dissimilar ones, and return the alignment loss."""
+        """Divide the instances of all processes, mask ours, and return the alignment loss."""
         classes = torch.cat([image.gt_classes for image in instances])
         is_target = torch.cat([image.gt_domain for image in instances]) == Domain.TARGET
+        embeddings, (classes, is_target), own = gather_rows(embeddings, [classes, is_target])
         division = self.divider(embeddings, classes, is_target)
-        mask_dissimilar(instances, division.dissimilar, self.masking)
+        dissimilar = embeddings.new_zeros(len(classes), dtype=torch.bool)
+        mask_dissimilar(
+            instances, dissimilar.index_fill_(0, division.dissimilar, True)[own], self.masking
+        )
         discrepancy = self.alignment(embeddings, division)
 
         storage = get_event_storage()

@@ -9,8 +9,7 @@ from detectron2.config import CfgNode
 from fsda_core.checkpoint import read_checkpoint
 from fsda_core.data import load_dataset
 from fsda_core.data.classes import find_classes
-from fsda_core.data.coco import to_coco
-from fsda_core.data.dataset import annotation
+from fsda_core.data.dataset import annotation, to_coco
 from fsda_core.data.images import read_image
 from fsda_core.files import write_json
 
@@ -25,11 +24,11 @@ def write_pseudo_labels(cfg: CfgNode, synthesized: Path, path: Path) -> None:
     As there, images without a confident box are left out.
     """
     dataset = load_dataset(synthesized)
-    trial = [read_image(record["file_name"]) for record in dataset.records[:TRIAL_IMAGES]]
+    trial = [read_image(record) for record in dataset.records[:TRIAL_IMAGES]]
     source = SourceDetector(cfg, read_checkpoint(cfg.MODEL.WEIGHTS).build(cfg), trial)
     categories, records = find_classes(source.classes, dataset.classes), []
     for record in dataset.records:
-        found = source(read_image(record["file_name"]), cfg.SFFSDA.LABELS.SCORE_THRESH)
+        found = source(read_image(record), cfg.SFFSDA.LABELS.SCORE_THRESH)
         boxes = [
             annotation(corners, category)
             for corners, index in zip(

@@ -10,8 +10,9 @@ from fsda_core.checkpoint import read_checkpoint
 from fsda_core.config import merge_overrides, merge_values, read_file, require
 from fsda_core.data import Dataset
 from fsda_core.data.classes import missing_classes
+from fsda_core.data.intensity import range_of
+from fsda_core.data.overlap import require_disjoint
 from fsda_core.engine import run_folder
-from fsda_core.engine.run_data import require_disjoint
 from fsda_core.errors import UserError, some_of
 from fsda_core.evaluation import Scores, load_test_set
 from fsda_core.files import atomic_write, require_unused, write_json
@@ -76,7 +77,10 @@ def run_factory(
     out = Path(out).expanduser()
     require(cfg, "DATASETS.TEST", len(cfg.DATASETS.TEST) < 2, "one set")
     test = test if test is not None else next(iter(cfg.DATASETS.TEST), None)
-    test_set = None if test is None else load_test_set(str(test))
+    if guidance.images and (values := range_of([guidance.images])):  # for the model to remember
+        cfg = cfg.clone()
+        cfg.INPUT.PIXELS.MEASURED_RANGE = values
+    test_set = None if test is None else load_test_set(str(test), cfg)
     gan = load_gan(generator)
     _check_inputs(cfg, generator, guidance, labels, test_set, compare, out)
     factory = Pipeline(cfg, out)

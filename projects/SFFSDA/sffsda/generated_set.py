@@ -6,8 +6,7 @@ from PIL import Image
 from torch import Tensor
 
 from fsda_core.data import Dataset
-from fsda_core.data.coco import to_coco
-from fsda_core.data.dataset import Record
+from fsda_core.data.dataset import Record, to_coco
 from fsda_core.files import atomic_write, write_json
 
 from .stylegan2 import Gan

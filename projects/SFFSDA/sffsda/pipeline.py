@@ -33,7 +33,15 @@ from .synthesis import synthesize
 TWIN = "twin"
 _MODEL, _LABELS, _IMAGES = run_folder.FINAL_MODEL, "labels.json", "images.json"
 # What decides a detector's boxes, besides its file.
-_DETECTION_KEYS = ("MODEL.", "TEST.", "INPUT.FORMAT", "INPUT.MIN_SIZE_TEST", "INPUT.MAX_SIZE_TEST")
+_DETECTION_KEYS = (
+    "MODEL.",
+    "TEST.",
+    "INPUT.FORMAT",
+    "INPUT.MIN_SIZE_TEST",
+    "INPUT.MAX_SIZE_TEST",
+    "INPUT.PIXELS.",
+    "INPUT.TILES.",
+)
 
 
 class Pipeline:

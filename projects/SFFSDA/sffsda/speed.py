@@ -30,7 +30,7 @@ def measure_speed(settings: Sequence[Any], rounds: int) -> dict[str, Any]:
 
     pretraining = trainer.cfg.SFFSDA.PRETRAIN
     gan_trainer = build_trainer(trainer.cfg, trainer.data.source[0])
-    gan_trainer.max_iter, gan = pretraining.STEPS, gan_trainer.result()
+    gan = gan_trainer.result()
 
     def train(first: int) -> None:
         with EventStorage() as gan_trainer.storage:

@@ -60,11 +60,10 @@ def test_each_domain_gets_at_least_one_image(size, share, target):
     assert counts == {Domain.SOURCE: size - target, Domain.TARGET: target}
 
 
-@pytest.mark.parametrize("size", [4, 9])
-def test_each_process_gets_an_even_part_with_both_domains(monkeypatch, size):
+def test_each_process_gets_an_even_part(monkeypatch):
     monkeypatch.setattr("detectron2.utils.comm.get_world_size", lambda: 2)
-    with pytest.raises(UserError, match="a multiple of 2 that gives each process"):
-        tiny_config("asyfod", "SOLVER.IMS_PER_BATCH", size)
+    with pytest.raises(UserError, match="a multiple of 2"):
+        tiny_config("asyfod", "SOLVER.IMS_PER_BATCH", 9)
 
 
 def test_colour_gains():

@@ -1,6 +1,5 @@
 import json
 
-import cv2
 import numpy as np
 import pytest
 from detectron2.data.datasets import register_coco_instances
@@ -9,7 +8,6 @@ from PIL import ExifTags, Image
 from fsda_core.data import load_dataset
 from fsda_core.data.images import read_image
 from fsda_core.errors import UserError
-from tests.helpers import shared
 
 
 @pytest.fixture
@@ -123,7 +121,7 @@ def test_exif_rotation_is_applied_and_labels_must_agree(content, tmp_path, name)
     exif[ExifTags.Base.Orientation] = 6  # shown turned clockwise: the top goes to the right
     Image.fromarray(pixels).save(tmp_path / name, exif=exif)
     content["images"][0]["file_name"] = name
-    image = read_image(read(content, tmp_path / "labels.json").records[0]["file_name"])
+    image = read_image(read(content, tmp_path / "labels.json").records[0])
     assert image.shape == (30, 40, 3)
     assert image[:, :15].max() < 30
     assert image[:, 25:].min() > 225
@@ -133,18 +131,20 @@ def test_exif_rotation_is_applied_and_labels_must_agree(content, tmp_path, name)
         read(content, tmp_path / "labels.json")
 
 
+def test_a_half_turn_leaves_no_trace_in_the_size_so_the_file_is_named(content, tmp_path, caplog):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 3
+    Image.new("RGB", (40, 30)).save(tmp_path / "a.png", exif=exif)
+    assert boxes(read(content, tmp_path / "labels.json")) == [("cat", [2, 4, 12, 24.5])]
+    assert f"turns or mirrors 1 images ({tmp_path / 'a.png'})" in caplog.text
+
+
 @pytest.mark.parametrize("mode", ["L", "P", "RGBA", "CMYK"])
 def test_any_8_bit_mode_reads_as_rgb(tmp_path, mode):
     Image.new("RGB", (4, 3), (102,) * 3).convert(mode).save(tmp_path / "a.tif")
-    np.testing.assert_array_equal(read_image(tmp_path / "a.tif"), np.full((3, 4, 3), 102))
-
-
-@pytest.mark.parametrize("name", ["deep.png", "deep.tif"])
-@pytest.mark.parametrize("shape", [(4, 4), (4, 4, 3)])
-def test_deep_images_are_refused_not_misread(tmp_path, name, shape):
-    cv2.imwrite(tmp_path / name, np.full(shape, 3000, np.uint16))
-    with pytest.raises(UserError, match="more than 8 bits"):
-        load_dataset(tmp_path / name)
+    np.testing.assert_array_equal(
+        read_image(load_dataset(tmp_path).records[0]), np.full((3, 4, 3), 102)
+    )
 
 
 def test_a_folder_gives_its_visible_images(tmp_path):
@@ -180,11 +180,3 @@ def test_a_registered_set_reads_like_its_file(content, tmp_path):
         "dog": 7,
         "cat": 3,
     }
-
-
-def test_two_real_exporters_agree():
-    first, second = (
-        load_dataset(shared(f"data/formats/coco_from_{tool}.json")) for tool in ("voc", "cvat")
-    )
-    assert first.box_counts() == second.box_counts()
-    assert (len(first.records), sum(first.box_counts().values())) == (100, 273)

@@ -10,6 +10,7 @@ from fsda_core.checkpoint import load_config, load_detector
 from fsda_core.data import Dataset, load_dataset
 from fsda_core.data.dataset import annotation
 from fsda_core.evaluation import coco_scores, evaluate
+from fsda_core.evaluation.voc import voc07_scores
 from tests.helpers import edited_labels
 
 CAT, DOG, CROWD = [0, 0, 10, 10], [20, 20, 40, 40], [50, 50, 90, 90]
@@ -68,3 +69,23 @@ def test_the_written_results_score_the_same_in_pycocotools(source_run, scenes, t
     evaluation.accumulate()
     evaluation.summarize()
     assert [scores[k] for k in ("AP", "AP50", "AP75")] == pytest.approx(100 * evaluation.stats[:3])
+
+
+def test_a_difficult_box_is_neither_a_miss_nor_a_false_detection():
+    easy, hard = [0, 0, 10, 10], [20, 20, 40, 40]
+    boxes = [
+        annotation(easy, 0),
+        annotation(hard, 0, difficult=True),
+        annotation(hard, 1, difficult=True),
+    ]
+    record = {"file_name": "a", "width": 50, "height": 50, "annotations": boxes}
+    dataset = Dataset("a", [record], ["a", "b"], [1, 2])
+    for corners in ([easy], [hard, easy]):
+        found = Instances(
+            (50, 50),
+            pred_boxes=Boxes(torch.tensor(corners)),
+            scores=torch.linspace(0.9, 0.8, len(corners)),
+            pred_classes=torch.zeros(len(corners), dtype=torch.int64),
+        )
+        assert coco_scores(dataset, [found], ["a", "b"], 100)["AP"] == pytest.approx(100)
+        assert voc07_scores(dataset, [found], ["a", "b"])["VOC07"] == pytest.approx(100)

@@ -7,8 +7,8 @@ from typing import Any
 from detectron2.config import CfgNode
 
 from fsda_core.config import require_range
-from fsda_core.data import Dataset, load_dataset
-from fsda_core.data.images import read_image
+from fsda_core.data import Dataset, Role, load_dataset
+from fsda_core.data.images import require_readable
 from fsda_core.errors import UserError
 from fsda_core.log import logger
 
@@ -33,7 +33,9 @@ class Guidance:
         images: str | Path | None = None,
         source_text: str | None = None,
         target_text: str | None = None,
+        cfg: CfgNode | None = None,
     ) -> "Guidance":
+        """`cfg` is for `INPUT.PIXELS`."""
         if (source_text, target_text) != (None, None):
             phrases = {(text or "").strip().casefold() for text in (source_text, target_text)}
             if len(phrases - {""}) < 2:
@@ -41,9 +43,8 @@ class Guidance:
                     "Text guidance needs two different phrases: --source-text for what the "
                     "generator draws, such as 'photo', and --target-text, such as 'watercolor'."
                 )
-        dataset = None if images is None else load_dataset(images)
-        for record in dataset.records if dataset else ():
-            read_image(record["file_name"])  # a damaged one must not stop a run halfway
+        dataset = None if images is None else load_dataset(images, Role.IMAGES, cfg)
+        require_readable(dataset.records if dataset else ())
         return cls(dataset, source_text, target_text)
 
     def __bool__(self) -> bool:

@@ -82,7 +82,7 @@ class AdaptationTrainer(GanTrainer):
         else:
             judges.whole.requires_grad_(False).logit.requires_grad_(True)
         super().__init__(settings, seed, generator, judges.to(generator.device), reals)
-        self.anchors = torch.randn(len(reals.files) if reals else 0, generator.z_size)
+        self.anchors = torch.randn(len(reals.records) if reals else 0, generator.z_size)
         if reals is not None:
             self.warmup_steps = settings.DISCRIMINATOR_WARMUP_STEPS
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from detectron2.config import CfgNode
 
-from fsda_core.data import load_dataset
+from fsda_core.data import Role, load_dataset
 from fsda_core.engine import RunData, run_folder
 from fsda_core.evaluation import load_test_set
 from fsda_core.log import logger
@@ -27,7 +27,7 @@ def finetune(
     Args:
         twins: sets in the source's look for the guard. By default those written with `data`.
     """
-    shots = load_dataset(data)
+    shots = load_dataset(data, Role.SHOTS)
     shots.require_boxes("Give the images.json that `fsda factory synthesize` wrote.")
     twins = twins_of(data) if twins is None else twins
     if not guarded_classes(cfg, cfg.MODEL.CLASSES, [shots]):
@@ -36,7 +36,7 @@ def finetune(
     cfg.OUTPUT_DIR = str(out)
     cfg.DATASETS.SHOTS, cfg.DATASETS.TRAIN = (str(data),), tuple(map(str, twins))
     cfg.DATALOADER.DOMAINS = ("source", "target") if twins else ("target",)
-    tests = list(map(load_test_set, cfg.DATASETS.TEST))
+    tests = [load_test_set(name, cfg) for name in cfg.DATASETS.TEST]
     run_data = RunData(list(map(load_dataset, twins)), [shots], tests)
     run_data.check(cfg)
     SFFSDATrainer(cfg, resume, run_data).run()

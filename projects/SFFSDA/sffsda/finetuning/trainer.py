@@ -5,11 +5,13 @@ from pathlib import Path
 import torch
 from detectron2.config import CfgNode, get_cfg
 from detectron2.structures import Boxes, pairwise_iou
+from detectron2.utils import comm
 from torch import nn
 
 from fsda_core.checkpoint import read_checkpoint
+from fsda_core.config import require
 from fsda_core.data import Dataset, Domain
-from fsda_core.data.batches import Augmentation
+from fsda_core.data.batches import Augmentation, batch_counts
 from fsda_core.data.classes import find_classes, merge_classes, missing_classes
 from fsda_core.data.dataset import annotation
 from fsda_core.data.images import read_image
@@ -56,6 +58,10 @@ class SFFSDATrainer(Trainer):
         self.guarded = guarded_classes(cfg, detector.classes, shots)
         if not self.guarded:
             return detector
+        enough = batch_counts(cfg)[Domain.TARGET] >= comm.get_world_size()
+        require(
+            cfg, "SOLVER.IMS_PER_BATCH", enough, "so large that each process has a target image"
+        )
         logger.info(f"Guarding {some_of(self.guarded)}, which the training images do not label.")
         self.training_sets[Domain.TARGET] = [self._with_guarded_boxes(data) for data in shots]
         new = missing_classes(detector.classes, read_checkpoint(cfg.MODEL.WEIGHTS).classes(cfg))
@@ -72,14 +78,14 @@ class SFFSDATrainer(Trainer):
     def _with_guarded_boxes(self, dataset: Dataset) -> Dataset:
         """Add what the source detector sees of the guarded classes, lest it become background."""
         twins = {Path(r["file_name"]).name: r for data in self.data.source for r in data.records}
-        files = [twins.get(Path(r["file_name"]).name, r)["file_name"] for r in dataset.records]
+        looks = [twins.get(Path(r["file_name"]).name, r) for r in dataset.records]
         source = SourceDetector(
-            self.cfg, self.detector, list(map(read_image, files[:TRIAL_IMAGES]))
+            self.cfg, self.detector, list(map(read_image, looks[:TRIAL_IMAGES]))
         )
         classes = merge_classes(dataset.classes, self.guarded)
         categories, records = find_classes(source.classes, classes), []
-        for record, file in zip(dataset.records, files, strict=True):
-            found = source(read_image(file), self.cfg.SFFSDA.LABELS.SCORE_THRESH)
+        for record, look in zip(dataset.records, looks, strict=True):
+            found = source(read_image(look), self.cfg.SFFSDA.LABELS.SCORE_THRESH)
             labelled = Boxes(torch.tensor([box["bbox"] for box in record["annotations"]]))
             found = found[(pairwise_iou(found.pred_boxes, labelled) < _SAME_OBJECT_IOU).all(1)]
             pairs = zip(found.pred_boxes.tensor.tolist(), found.pred_classes.tolist(), strict=True)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.structures import Instances, pairwise_iou
@@ -19,16 +20,20 @@ from ..labelling import LabelSet
 from ..stylegan2 import Gan
 from .head import LabelHead, block_outputs
 from .loss import Targets, build_targets, head_losses
+from .progress import STATE_FILE, FitProgress
 from .storage import HEAD_FILE, save_head
 
 _SCORES, _PICTURE = "held_out.json", "held_out.jpg"
 _GOOD_IOU = 0.6
 
 
-def fit_head(cfg: CfgNode, gan: Gan, labels: LabelSet, out: Path, overwrite: bool = False) -> Path:
+def fit_head(cfg: CfgNode, gan: Gan, labels: LabelSet, out: Path, resume: bool = False) -> Path:
     """Train the head on the usable labels, and return its file, `out/head.pth`."""
-    if not overwrite:
-        require_unused(out, (HEAD_FILE, _SCORES, _PICTURE), "Choose another folder.")
+    if not (resume and (out / STATE_FILE).exists()):
+        outputs = (HEAD_FILE, STATE_FILE, _SCORES, _PICTURE)
+        require_unused(
+            out, outputs, "Pass --resume to continue that fit, or choose another folder."
+        )
     labels = labels.only(cfg.SFFSDA.LABELS.CLASSES).usable()
     if not labels.classes:
         raise UserError("No accepted image has a box. Label some with `fsda factory label`.")
@@ -40,13 +45,15 @@ def fit_head(cfg: CfgNode, gan: Gan, labels: LabelSet, out: Path, overwrite: boo
         torch.cat(x) for x in zip(*(block_outputs(b.activations) for b in batches), strict=True)
     ]
     everything = torch.arange(len(labels.samples))
-    head = train_head(cfg, gan, labels, maps, everything)
+    progress = FitProgress(out, {"labels": labels.digest(), "SEED": cfg.SEED, **cfg.SFFSDA.HEAD})
+    head = train_head(cfg, gan, labels, maps, everything, progress)
     save_head(head, gan, labels.truncation, out / HEAD_FILE)
 
     if (folds := min(cfg.SFFSDA.HEAD.FOLDS, len(everything))) > 1:
         found: dict[int, Instances] = {}
         for held_out in _folds(labels, folds):
-            head = train_head(cfg, gan, labels, maps, everything[~torch.isin(everything, held_out)])
+            members = everything[~torch.isin(everything, held_out)]
+            head = train_head(cfg, gan, labels, maps, members, progress)
             boxes = head.detect(
                 [level[held_out] for level in maps], cfg.SFFSDA.SYNTHESIS.SCORE_THRESH
             )
@@ -57,7 +64,12 @@ def fit_head(cfg: CfgNode, gan: Gan, labels: LabelSet, out: Path, overwrite: boo
 
 
 def train_head(
-    cfg: CfgNode, gan: Gan, labels: LabelSet, maps: Sequence[Tensor], members: Tensor
+    cfg: CfgNode,
+    gan: Gan,
+    labels: LabelSet,
+    maps: Sequence[Tensor],
+    members: Tensor,
+    progress: FitProgress,
 ) -> LabelHead:
     """A head trained on the samples at the indices `members`. `maps` are of all samples."""
     settings, generator = cfg.SFFSDA.HEAD, gan.generator
@@ -77,17 +89,26 @@ def train_head(
     options |= {"momentum": 0.9} if settings.OPTIMIZER == "SGD" else {}
     optimizer = getattr(optim, settings.OPTIMIZER)(head.parameters(), **options)
     schedule = optim.lr_scheduler.CosineAnnealingLR(optimizer, settings.STEPS)
-    for _ in trange(settings.STEPS, desc="fitting", leave=False, disable=None):
-        batch = members[torch.randperm(len(members))[: settings.BATCH_SIZE]]
-        prediction = head([level[batch] for level in maps], settings.DROPOUT)
-        losses = head_losses(prediction, Targets(*(part[batch] for part in targets)))
-        total = losses["loss_heat"] + settings.OFFSET_WEIGHT * losses["loss_offset"]
-        (total + settings.SIZE_WEIGHT * losses["loss_size"]).backward()
-        if not torch.nn.utils.clip_grad_norm_(head.parameters(), 10.0).isfinite():
-            raise UserError("The label head's loss is not finite. Lower SFFSDA.HEAD.LR.")
-        optimizer.step()
-        optimizer.zero_grad()
-        schedule.step()
+    name, parts = (
+        str(members.tolist()),
+        {"head": head, "optimizer": optimizer, "schedule": schedule},
+    )
+    with progress.stop.deferred():
+        for step in trange(
+            progress.restore(name, parts), settings.STEPS, desc="fitting", leave=False, disable=None
+        ):
+            torch.manual_seed(np.random.default_rng([cfg.SEED, step]).integers(2**63))
+            batch = members[torch.randperm(len(members))[: settings.BATCH_SIZE]]
+            prediction = head([level[batch] for level in maps], settings.DROPOUT)
+            losses = head_losses(prediction, Targets(*(part[batch] for part in targets)))
+            total = losses["loss_heat"] + settings.OFFSET_WEIGHT * losses["loss_offset"]
+            (total + settings.SIZE_WEIGHT * losses["loss_size"]).backward()
+            if not torch.nn.utils.clip_grad_norm_(head.parameters(), 10.0).isfinite():
+                raise UserError("The label head's loss is not finite. Lower SFFSDA.HEAD.LR.")
+            optimizer.step()
+            optimizer.zero_grad()
+            schedule.step()
+            progress.after_step(name, parts, step + 1, settings.STEPS)
     return head.eval()
 
 

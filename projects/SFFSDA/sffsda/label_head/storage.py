@@ -6,7 +6,7 @@ import torch
 
 from fsda_core.checkpoint.detector import require_fit
 from fsda_core.checkpoint.unpickler import read_weights_file
-from fsda_core.errors import UserError, require_format
+from fsda_core.errors import UserError, refusing_damage, require_format
 from fsda_core.files import atomic_write
 
 from ..stylegan2 import Gan
@@ -33,15 +33,15 @@ def load_head(path: Path, gan: Gan, gan_name: str | Path) -> tuple[LabelHead, fl
     """The head, on the generator's device, and its truncation."""
     content = read_weights_file(path)
     require_format(content, FORMAT_VERSION, path, "a label head", key="head")
-    try:
+    with refusing_damage(path, "a label head"):
         if content["fingerprint"] != gan.fingerprint():
             raise UserError(
                 f"{path} was fitted to another generator than {gan_name}. Use that one, or run "
                 "`fsda factory fit` on labels of this one."
             )
+        with torch.device("meta"):  # a file must hold the tensors before it may ask for memory
+            expected = LabelHead(**content["head"]).state_dict()
+        require_fit(content["state"], expected, path, "a label head")
         head = LabelHead(**content["head"])
-        require_fit(content["state"], head.state_dict(), path, "a label head")
         head.load_state_dict(content["state"])
         return head.to(gan.generator.device).eval(), float(content["truncation"])
-    except (KeyError, TypeError) as error:
-        raise UserError(f"{path} is an incomplete label head: {error}.") from error

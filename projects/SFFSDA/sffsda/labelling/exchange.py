@@ -4,9 +4,10 @@ import hashlib
 import re
 from pathlib import Path
 
+from fsda_core.data import load_dataset
 from fsda_core.data.classes import merge_classes
-from fsda_core.data.coco import read_coco
 from fsda_core.data.dataset import annotation, objects
+from fsda_core.data.request import with_images
 from fsda_core.errors import UserError
 from fsda_core.files import require_unused
 from fsda_core.log import logger
@@ -36,7 +37,7 @@ def import_labels(
     Its images become accepted, except those without a box, which were probably skipped.
     """
     labels = LabelSet.read_for(path, gan, gan_name)
-    dataset = read_coco(coco, images)
+    dataset = load_dataset(with_images(coco, images))
     dataset.require_boxes()
     places = {_image_name(labels, sample): i for i, sample in enumerate(labels.samples)}
     samples = [{"status": sample.status, "boxes": sample.boxes} for sample in labels.samples]

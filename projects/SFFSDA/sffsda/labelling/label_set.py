@@ -16,6 +16,7 @@ from torch import Tensor
 from fsda_core.data.classes import find_classes, merge_classes, missing_classes
 from fsda_core.errors import UserError, require_format, some_of
 from fsda_core.files import write_json
+from fsda_core.parsing import read_json
 
 from ..stylegan2 import Gan
 
@@ -51,10 +52,7 @@ class LabelSet:
 
     @classmethod
     def read(cls, path: Path) -> "LabelSet":
-        try:
-            content = json.loads(path.read_bytes())
-        except (ValueError, RecursionError) as error:
-            raise UserError(f"{path} is not valid JSON: {error}.") from error
+        content = read_json(path)
         if isinstance(content, dict) and "annotations" in content:
             raise UserError(f"{path} is a COCO file. Bring it in with `factory label --import`.")
         require_format(content, FORMAT_VERSION, path, "a label file of the factory", key="samples")
@@ -66,7 +64,7 @@ class LabelSet:
             if not (blank.z().isfinite().all() and math.isfinite(truncation)):
                 raise ValueError("a latent is not finite")
             return blank.edited(content["classes"], content["samples"])
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, TypeError, ValueError, OverflowError) as error:
             fault = f"{error} is missing" if isinstance(error, KeyError) else error
             raise UserError(f"{path} is damaged: {fault}. Correct it, or label again.") from error
 

@@ -11,8 +11,6 @@ import torch
 from detectron2.config import CfgNode
 from torch import Tensor, nn, optim
 
-from fsda_core.devices import send
-
 from . import losses
 from .discriminator import Discriminator
 from .encoder import Encoder
@@ -101,7 +99,7 @@ class AutoencodingTrainer(GanTrainer):
         share = min(1, done / _LR_WARMUP_STEPS, 3 * (1 - done / self.settings.STEPS) + 0.02)
         for group in self.optimizers["generator"].param_groups:
             group["lr"] = share * group["peak_lr"]
-        reals = send(self.images.batch(self.settings.BATCH_SIZE, rng), self.generator.device)
+        reals = self.real_batch(self.images, rng)
         w, divergence = self.encoder(reals)
         ws = w[:, None].expand(-1, len(self.generator.layers) + 1, -1)
         redrawn = self.generator.synthesize(ws).images

@@ -17,10 +17,11 @@ class RealImages:
     """Random crops of a set's images, in a generator's shape. Labels are never looked at."""
 
     def __init__(self, dataset: Dataset, gan: Gan, settings: CfgNode, cache_mb: int) -> None:
-        self.files = [record["file_name"] for record in dataset.records]
+        self.records = dataset.records
         self.size, self.margin = np.array(gan.size), gan.margin
         self.scales: Sequence[float] = settings.CROP_SCALE
         self.mirror: bool = settings.MIRROR
+        self.last_files: list[str] = []  # of the last batch
         self._free_bytes = cache_mb * 2**20
         self._cache: dict[int, Image.Image] = {}
 
@@ -35,7 +36,9 @@ class RealImages:
 
     def batch(self, count: int, rng: np.random.Generator) -> Tensor:
         """`[count,3,R,R]` from -1 to 1, with the generator's black bars."""
-        crops = [self.crop(index, rng) for index in rng.integers(len(self.files), size=count)]
+        indices = rng.integers(len(self.records), size=count)
+        self.last_files = [self.records[index]["file_name"] for index in indices]
+        crops = [self.crop(index, rng) for index in indices]
         return F.pad(_to_tensor(crops), (0, 0, self.margin, self.margin), value=-1.0)
 
     def whole(self, index: int) -> Tensor:
@@ -45,7 +48,7 @@ class RealImages:
     def _image(self, index: int) -> Image.Image:
         if index in self._cache:
             return self._cache[index]
-        image = Image.fromarray(read_image(self.files[index]))
+        image = Image.fromarray(read_image(self.records[index]))
         # No more pixels than the smallest crop needs.
         if (scale := max(self.size / image.size) / self.scales[0]) < 1:
             image = image.resize((round(image.width * scale), round(image.height * scale)))

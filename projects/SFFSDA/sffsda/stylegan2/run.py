@@ -13,10 +13,12 @@ from PIL import Image
 from fsda_core.checkpoint.unpickler import read_weights_file
 from fsda_core.config.machine import leaves_gpu_unused
 from fsda_core.engine.progress import Progress
+from fsda_core.engine.run_folder import rewind_metrics
 from fsda_core.errors import UserError, require_format, some_of
 from fsda_core.files import atomic_write, require_unused
 from fsda_core.log import log_to_file, logger
 from fsda_core.report import picture_grid, save_picture
+from fsda_core.stopping import StopRequest
 
 from .gan import Gan
 from .storage import save_gan
@@ -61,7 +63,8 @@ class GanRun:
     def train(self, cfg: CfgNode, trainer: GanTrainer, steps: int) -> Path:
         """Train until `steps` are done in all, and return the generator's file."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        with log_to_file(self.folder / "log.txt"):
+        stop = StopRequest()
+        with log_to_file(self.folder / "log.txt"), stop.deferred():
             start = self._restore(trainer, steps)
             if leaves_gpu_unused(cfg):
                 logger.warning(
@@ -70,10 +73,14 @@ class GanRun:
 
             def save_when_due(_: GanTrainer) -> None:
                 done = trainer.iter + 1
-                if done == steps or done % trainer.settings.CHECKPOINT_PERIOD == 0:
+                due = done == steps or done % trainer.settings.CHECKPOINT_PERIOD == 0
+                if due or stop.signal_number:
+                    trainer.read_losses()
                     self._save(trainer, done, cfg)
+                    stop.honour(saved_steps=done)
 
             if start < steps:
+                rewind_metrics(self.folder, start)
                 writer = hooks.PeriodicWriter([JSONWriter(str(self.folder / "metrics.json"))])
                 saver = hooks.CallbackHook(after_step=save_when_due)
                 trainer.register_hooks([Progress(), saver, writer])

@@ -10,7 +10,7 @@ from torch import nn
 from fsda_core import model_zoo
 from fsda_core.checkpoint.detector import require_fit
 from fsda_core.checkpoint.unpickler import read_weights_file
-from fsda_core.errors import UserError, require_format
+from fsda_core.errors import refusing_damage, require_format
 from fsda_core.files import atomic_write
 
 from .discriminator import Discriminator
@@ -36,7 +36,7 @@ def load_gan(name: str | Path) -> Gan:
     ours = isinstance(content, dict) and "format_version" in content
     if ours:
         require_format(content, FORMAT_VERSION, path, "a generator", key="generator")
-    try:
+    with refusing_damage(path, "a StyleGAN2 checkpoint"):
         content = content if ours else import_stylegan2(content, path)
         networks = {
             role: _build(role, content[role], path) for role in _NETWORKS if role in content
@@ -49,8 +49,6 @@ def load_gan(name: str | Path) -> Gan:
         return Gan(
             **networks, margin=int(content["margin"]), truncation=float(content["truncation"])
         )
-    except (LookupError, AttributeError, TypeError, ValueError, RuntimeError) as error:
-        raise UserError(f"{path} is not a whole StyleGAN2 checkpoint: {error!r}.") from error
 
 
 def save_gan(gan: Gan, path: Path) -> None:

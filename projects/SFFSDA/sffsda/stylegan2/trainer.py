@@ -9,7 +9,7 @@ from torch import Tensor, nn, optim
 
 from fsda_core.devices import send
 from fsda_core.engine.scalars import READ_PERIOD, NotFiniteError, put_later, read_scalars
-from fsda_core.errors import UserError
+from fsda_core.errors import UserError, some_of
 
 from . import losses
 from .augmentation import AdaptiveAugmentation
@@ -70,6 +70,7 @@ class GanTrainer(TrainerBase):
         }
         if reals is not None:
             self.optimizers["discriminator"] = self._adam(discriminator, _R1_PERIOD)
+        self.files: dict[int, list[str]] = {}  # of each step whose losses are unread
         self.warmup_steps = 0  # in which only the discriminator learns
 
     def result(self) -> Gan:
@@ -98,19 +99,31 @@ class GanTrainer(TrainerBase):
         rng = np.random.default_rng([self.seed, self.iter])
         torch.manual_seed(rng.integers(2**63))
         self.step(rng)
-        periods = (READ_PERIOD, self.max_iter, self.settings.CHECKPOINT_PERIOD)
-        if self.generator.device.type == "cpu" or any((self.iter + 1) % p == 0 for p in periods):
-            try:
-                read_scalars()
-            except NotFiniteError as error:
-                raise UserError(f"{error}. Lower the stage's LR.") from error
+        if self.generator.device.type == "cpu" or (self.iter + 1) % READ_PERIOD == 0:
+            self.read_losses()
+
+    def read_losses(self) -> None:
+        try:
+            read_scalars()
+        except NotFiniteError as error:
+            files = self.files.get(error.step)
+            images = f", on {some_of(dict.fromkeys(files), 4)}" if files else ""
+            raise UserError(
+                f"{error}{images}. No checkpoint has been saved since. Lower the stage's LR."
+            ) from error
+        self.files.clear()
+
+    def real_batch(self, reals: RealImages, rng: np.random.Generator) -> Tensor:
+        batch = reals.batch(self.settings.BATCH_SIZE, rng)
+        self.files[self.iter] = reals.last_files
+        return send(batch, self.generator.device)
 
     def step(self, rng: np.random.Generator) -> None:
         draw, warming_up = self.draw(rng), self.iter < self.warmup_steps
         with torch.set_grad_enabled(not warming_up):
             fakes = draw.synthesize(self.generator)
         if self.reals is not None:
-            reals = send(self.reals.batch(len(draw.z), rng), self.generator.device)
+            reals = self.real_batch(self.reals, rng)
             self.train_discriminator(reals, fakes.images.detach())
         if not warming_up:
             self._train_generator(draw, fakes, rng)

@@ -1,0 +1,74 @@
+"""
+COCO JSON. Detectron2's reader numbers each file's classes separately, and drops a box whose polygon
+is malformed. This one keeps the names and never looks at segmentations.
+"""
+
+import reprlib
+from pathlib import Path
+from typing import Any
+
+from ...errors import UserError
+from ..request import Request
+from .labels import Box, Entry, Labels, class_name, flag, number, usual_folders
+
+FORMAT = "COCO"
+
+
+def read_coco(request: Request, path: Path, content: dict[str, Any]) -> Labels:
+    sections = {key: content.get(key) or [] for key in ("images", "categories", "annotations")}
+    for key, section in sections.items():
+        if not isinstance(section, list):
+            raise UserError(f'{path}: "{key}" must be a list.')
+    if not sections["images"]:
+        raise UserError(f'{path} is empty: its "images" list has no entries.')
+
+    images: dict[str, Entry] = {}
+    for position, item in enumerate(sections["images"]):
+        with request.problems.at(f"{path}, images[{position}]"):
+            if _id(item["id"]) in images:
+                raise ValueError(f"another image has the id {item['id']!r}")
+            if not isinstance(item["file_name"], str):
+                raise ValueError('"file_name" must be text')
+            size = number(item.get("width") or 0), number(item.get("height") or 0)
+            images[_id(item["id"])] = Entry(item["file_name"], size=size, image_id=item["id"])
+
+    names: dict[str, str] = {}
+    own_ids: dict[str, int | str] = {}
+    for position, item in enumerate(sections["categories"]):
+        with request.problems.at(f"{path}, categories[{position}]"):
+            if (key := _id(item["id"])) in names:
+                raise ValueError(f"another category has the id {item['id']!r}")
+            names[key], own_ids[key] = class_name(item["name"]), item["id"]
+
+    used = set()
+    for position, item in enumerate(sections["annotations"]):
+        with request.problems.at(f"{path}, annotations[{position}]"):
+            image, category = _id(item["image_id"]), _id(item["category_id"])
+            if image not in images:
+                raise ValueError(f"no image has the id {image!r}")
+            if category not in names:
+                raise ValueError(f"no category has the id {category!r}")
+            images[image].boxes.append(_box(item, names[category]))
+            used.add(category)
+
+    # Exporters may list a name twice, as a group and as a class: answer with the id that has boxes.
+    classes: dict[str, int | str | None] = dict.fromkeys(names.values())
+    classes |= {names[key]: own_ids[key] for key in sorted(names, key=used.__contains__)}
+    folders = usual_folders(path.parent, split=path.stem.removeprefix("instances_"))
+    return Labels(FORMAT, list(images.values()), folders, classes)
+
+
+def _box(item: dict[str, Any], name: str) -> Box:
+    if not isinstance(item["bbox"], list) or len(item["bbox"]) != 4:
+        raise ValueError(f'"bbox" must be [x, y, width, height], not {reprlib.repr(item["bbox"])}')
+    x, y, width, height = map(number, item["bbox"])
+    return Box(
+        name, (x, y, x + width, y + height), flag(item.get("iscrowd")), flag(item.get("difficult"))
+    )
+
+
+def _id(value: Any) -> str:
+    """One key for the ways in which a file may spell an id: 7, 7.0 and "7"."""
+    if not isinstance(value, int | float | str):
+        raise ValueError(f"{reprlib.repr(value)} is not an id")
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()

@@ -1,0 +1,107 @@
+import json
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from detectron2.structures import Boxes, Instances
+from PIL import Image
+
+from asyfod import AsyFODTrainer
+from fsda_core.checkpoint import load_config
+from fsda_core.data import Dataset, Domain, load_dataset, tiling
+from fsda_core.data.dataset import annotation, to_coco
+from fsda_core.data.pool import ImagePool
+from fsda_core.evaluation.tiles import detect_by_tiles
+from tests.helpers import tiny_config
+
+
+def squares(width, height, side, seed=0):
+    """A black frame with white squares that do not touch, and their corners."""
+    rng, image, boxes = np.random.default_rng(seed), np.zeros((height, width, 3), np.uint8), []
+    for y in range(0, height - 3 * side, 3 * side):
+        for x in range(0, width - 3 * side, 3 * side):
+            x0, y0 = np.array([x, y]) + rng.integers(side, size=2)
+            image[y0 : y0 + side, x0 : x0 + side] = 255
+            boxes.append([int(v) for v in (x0, y0, x0 + side, y0 + side)])
+    return image, boxes
+
+
+def write_frames(folder, count, size=(1500, 900), side=20):
+    records = []
+    for index in range(count):
+        image, boxes = squares(*size, side, index)
+        Image.fromarray(image).save(folder / f"{index}.png")
+        record = {"file_name": f"{index}.png", "width": size[0], "height": size[1]}
+        records.append(record | {"annotations": [annotation(box, 0) for box in boxes]})
+    (labels := folder / "frames.json").write_text(
+        json.dumps(to_coco(Dataset("", records, ["a"], [1])))
+    )
+    return labels
+
+
+@pytest.mark.parametrize(
+    ("frame", "side", "scale"),
+    [(4000, 30, 2 / 3), (4000, 10, 1), (4000, 100, None), (700, 6, None), (640, 30, None)],
+)
+def test_the_scale_follows_from_the_boxes(frame, side, scale):
+    record = {"width": frame, "height": 300, "annotations": [annotation([0, 0, side, side], 0)]}
+    assert tiling.choose_scale(Dataset("", [record], ["a"], [1]), 640) == pytest.approx(scale)
+
+
+@pytest.mark.parametrize("size", [(1000, 700), (257, 900), (100, 100)])
+@pytest.mark.parametrize("scale", [1, 0.5])
+def test_tiles_find_each_object_once_and_whole(size, scale):
+    def find_blobs(tile):
+        assert max(tile.shape) <= 128
+        stats = cv2.connectedComponentsWithStats((tile[..., 0] > 127).astype(np.uint8))[2][1:]
+        corners = torch.tensor(np.c_[stats[:, :2], stats[:, :2] + stats[:, 2:4]])
+        ones = torch.ones(len(corners))
+        return Instances(
+            tile.shape[:2], pred_boxes=Boxes(corners), scores=ones, pred_classes=ones.long()
+        )
+
+    cfg = tiny_config(
+        "source-only",
+        *("INPUT.MAX_SIZE_TRAIN", 128, "INPUT.MAX_SIZE_TEST", int(1000 * scale)),
+        *("INPUT.TILES.FRAME", 1000, "INPUT.TILES.OVERLAP", 32, "TEST.DETECTIONS_PER_IMAGE", 999),
+    )
+    image, boxes = squares(*size, 20)
+    found = detect_by_tiles(cfg, find_blobs, image).pred_boxes.tensor
+    assert len(found) == len(boxes)
+    assert torch.cdist(torch.tensor(boxes).float(), found, p=torch.inf).amin(1).max() <= 2.5
+
+
+def test_crops_fit_their_boxes_whatever_the_cache_and_reach_every_frame(tmp_path):
+    dataset = tiling.at_scale(load_dataset(write_frames(tmp_path, 20, (400, 300))), 0.5)
+    pools = [ImagePool({Domain.SOURCE: dataset.records}, 64, size) for size in (0, 10**9)]
+    files = set()
+    for step in range(40):
+        for pool in pools:
+            pool.begin_step(0, step)
+        sample, cached = (
+            p.in_order(Domain.SOURCE, step, np.random.default_rng(step)) for p in pools
+        )
+        np.testing.assert_array_equal(sample.image, cached.image)
+        assert sample.image.shape == (64, 64, 3) and len(sample.boxes)
+        for x0, y0, x1, y1 in sample.boxes.round().astype(int):
+            assert (sample.image[y0 + 1 : y1 - 1, x0 + 1 : x1 - 1] > 200).all()
+        for _ in range(40):
+            pools[1].draw(Domain.SOURCE, np.random.default_rng([step, _]))
+        files.update(pools[1].files)
+    assert len(files) == 20
+
+
+def test_a_checkpoint_remembers_the_tiles_until_other_data_needs_none(scenes, tmp_path):
+    def train(name, data, *overrides):
+        settings = "DATASETS.TRAIN", data, "OUTPUT_DIR", tmp_path / name, "SOLVER.MAX_ITER", 1
+        AsyFODTrainer(
+            tiny_config("source-only", *settings, "INPUT.MAX_SIZE_TRAIN", 128, *overrides)
+        ).run()
+        return load_config(tmp_path / name / "model_final.pth").INPUT
+
+    frames = write_frames(tmp_path, 2)
+    tiled = train("tiled", frames)
+    assert (tiled.TILES.FRAME, tiled.MAX_SIZE_TEST, tiled.TILES.OVERLAP) == (1500, 1500, 32)
+    whole = train("whole", scenes.source, "MODEL.WEIGHTS", tmp_path / "tiled/model_final.pth")
+    assert (whole.TILES.FRAME, whole.MAX_SIZE_TEST) == (0, 128)
