@@ -38,8 +38,8 @@ def native_build() -> dict:
     class BuildKernels(BuildExtension):
         def run(self) -> None:
             # A library of older sources must not outlive a failed build.
-            for folder in ("fsda_core/ops", f"{self.build_lib}/fsda_core/ops"):
-                for library in Path(folder).glob("_c*.so"):
+            for root in [self.build_lib, *["."] * bool(self.inplace)]:
+                for library in Path(root, "fsda_core/ops").glob("_c*.so"):
                     library.unlink()
             self.parallel = None  # the libraries share object files' names; ninja is parallel
             super().run()

@@ -65,6 +65,7 @@ def locked(folder: Path) -> Iterator[None]:
     """Keep other processes out of an output folder. The system frees the lock if this one dies."""
     require_unused(folder, (), "")
     created = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder.resolve() / _LOCK_FILE, timeout=1, is_singleton=True)
     try:
         lock.acquire()
@@ -73,8 +74,9 @@ def locked(folder: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        if created and list(folder.glob("*")) == [folder / _LOCK_FILE]:  # it was refused
+        if lock.lock_counter == 1:
             with suppress(OSError):
                 (folder / _LOCK_FILE).unlink()
-                folder.rmdir()
+                if created:
+                    folder.rmdir()  # only if the run was refused, and left it empty
         lock.release()

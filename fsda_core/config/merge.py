@@ -47,6 +47,10 @@ def read_file(path: str | Path) -> dict[str, Any]:
     """The dotted keys of a YAML file and those it inherits through `_BASE_`."""
     try:
         return flatten(_FileLoader.load_yaml_with_base(str(path), allow_unsafe=False))
+    except UserError as error:
+        if str(path) in str(error):
+            raise
+        raise UserError(f"{path}, through _BASE_: {error}") from error
     except OSError as error:
         raise UserError(f"Cannot read the config file {path}: {error}") from error
     except RecursionError as error:

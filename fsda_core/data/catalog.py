@@ -73,8 +73,8 @@ def read_dataset(data: str | Path, role: Role, cfg: CfgNode | None, problems: Pr
         problems.errors.append(f"{name}: {sign}")
     if turned := [r["file_name"] for r in records if r.pop("turned", False) and r["annotations"]]:
         problems.warnings.append(
-            f"{name}: EXIF data turns or mirrors {len(turned)} images ({some_of(turned, 3)}). Their "
-            "boxes are taken as drawn on what a viewer shows: see `fsda data check --sheet`."
+            f"{name}: EXIF data turns or mirrors {len(turned)} images ({some_of(turned, 3)}). "
+            "Their boxes are taken as drawn on what a viewer shows: see `data check --sheet`."
         )
     _clip_boxes(records, name, problems)
     ids = _category_ids(labels, indices, len(classes))

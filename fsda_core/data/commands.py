@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from detectron2.config import CfgNode
 from tabulate import tabulate
-from tqdm import tqdm
 
 from ..errors import UserError, some_of
 from ..files import require_new, write_json
@@ -17,7 +16,7 @@ from ..log import logger
 from .catalog import load_dataset, read_dataset
 from .class_map import ClassMap
 from .dataset import Dataset, Record, objects, to_coco
-from .images import read_image
+from .images import readable
 from .problems import Problems
 from .request import Role
 
@@ -69,12 +68,7 @@ def check_data(data: str | Path, cfg: CfgNode | None = None, role: Role = Role.A
     with problems.at(data):
         dataset = read_dataset(data, role, cfg, problems)
         problems.warnings += unused_mappings(cfg, [dataset])
-    sound = []
-    for record in tqdm(dataset.records, "decoding", unit="image", leave=False, disable=None):
-        with problems.at():
-            read_image(record, scale=0)
-            sound.append(record)
-    return Findings(replace(dataset, records=sound), problems)
+    return Findings(replace(dataset, records=readable(dataset.records, problems)), problems)
 
 
 def unused_mappings(cfg: CfgNode | None, datasets: list[Dataset]) -> list[str]:

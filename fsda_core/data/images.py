@@ -3,12 +3,15 @@
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import ExifTags, Image, ImageOps
+from tqdm import tqdm
 
 from .. import limits
 from ..errors import UserError
@@ -19,6 +22,7 @@ IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".t
 # By content. Pillow's other formats include one that it hands to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF")
 _QUARTER_TURNS = (5, 6, 7, 8)
+_PART = 100
 _ORIENTATION = ExifTags.Base.Orientation
 
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
@@ -81,12 +85,27 @@ def read_image(record: dict[str, Any], scale: float = 1.0) -> np.ndarray:
             return np.asarray(file if file.mode == "RGB" else file.convert("RGB"))
 
 
+def readable(records: Sequence[dict[str, Any]], problems: Problems) -> list[dict[str, Any]]:
+    """Decode every image, and return the records of those that are sound."""
+
+    def fault(record: dict[str, Any]) -> str | None:
+        try:
+            read_image(record, scale=0)
+        except UserError as error:
+            return str(error)
+        return None
+
+    # The threads would restore the warnings' filters out of turn. In parts, so that Ctrl-C works.
+    with warnings.catch_warnings(), ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool:
+        starts = tqdm(range(0, len(records), _PART), "decoding images", leave=False, disable=None)
+        faults = [text for i in starts for text in pool.map(fault, records[i : i + _PART])]
+    problems.errors += filter(None, faults)
+    return [record for record, text in zip(records, faults, strict=True) if text is None]
+
+
 def require_readable(records: Sequence[dict[str, Any]]) -> None:
     """A damaged image must not stop a run halfway."""
-    problems = Problems()
-    for record in records:
-        with problems.at():
-            read_image(record, scale=0)
+    readable(records, problems := Problems())
     problems.report()
 
 

@@ -16,8 +16,6 @@ from ..errors import UserError, some_of
 from ..evaluation import load_test_set
 from ..log import logger
 
-_DECODED_SOURCE_IMAGES = 2000
-
 
 @dataclass(frozen=True)
 class RunData:
@@ -62,9 +60,8 @@ class RunData:
         ]:
             require_disjoint(*pair)
         self._check_box_sizes(cfg.INPUT.MAX_SIZE_TRAIN)
-        # Headers have been read. To decode a very large source would take longer than to train.
-        small = [data for data in self.source if len(data.records) <= _DECODED_SOURCE_IMAGES]
-        require_readable([r for data in (*small, *self.shots, *self.tests) for r in data.records])
+        sets = (*self.source, *self.shots, *self.tests)
+        require_readable([record for dataset in sets for record in dataset.records])
 
     def record_pixel_range(self, cfg: CfgNode) -> None:
         cfg.defrost()

@@ -45,20 +45,22 @@ class _FusedBatchNorm(torch.autograd.Function):
         rows = _rows(x)
         mean, variance = norm.running_mean, norm.running_var
         if norm.training:
-            mean, variance = torch.ops.fsda.moments(rows)
+            mean, variance = torch.ops.fsda.moments.default(rows)
             norm.running_mean.lerp_(mean, norm.momentum)
             norm.running_var.lerp_(variance * (len(rows) / (len(rows) - 1)), norm.momentum)
             norm.num_batches_tracked += 1
         ctx.save_for_backward(x, mean, variance, weight, bias)
         ctx.settings = norm.eps, kind, norm.training
-        y = torch.ops.fsda.normalize(rows, mean, variance, weight, bias, norm.eps, kind)
+        y = torch.ops.fsda.normalize.default(rows, mean, variance, weight, bias, norm.eps, kind)
         return _shaped_as(x, y)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         x, *vectors = ctx.saved_tensors
-        gradients = torch.ops.fsda.normalize_gradients(_rows(dy), _rows(x), *vectors, *ctx.settings)
+        gradients = torch.ops.fsda.normalize_gradients.default(
+            _rows(dy), _rows(x), *vectors, *ctx.settings
+        )
         return _shaped_as(x, gradients[0]), *gradients[1:], None, None
 
 

@@ -15,6 +15,7 @@ from ..files import atomic_write
 # Detections below this score are not drawn or reported unless the user asks.
 DEFAULT_THRESHOLD = 0.25
 _GAP = 2
+_DOT = 6  # pixels
 
 
 def draw_detections(
@@ -25,31 +26,53 @@ def draw_detections(
 ) -> Image.Image:
     """An image or its record with boxes, names and any scores, scaled to `long_side` if given."""
     picture = image if isinstance(image, Image.Image) else Image.fromarray(read_image(image))
+    corners = detections.pred_boxes.tensor
+    if long_side and isinstance(image, dict) and (window := _close_up(image, long_side)):
+        picture, corners = picture.crop(window), corners - torch.tensor(window[:2] * 2)
+        inside = ((corners[:, 2:] > 0) & (corners[:, :2] < torch.tensor(picture.size))).all(1)
+        detections, corners = detections[inside], corners[inside]
     scale = long_side / max(picture.size) if long_side else 1.0
     picture = picture.resize(
         (max(1, round(picture.width * scale)), max(1, round(picture.height * scale)))
     )
-    canvas = ImageDraw.Draw(picture)
-    font = ImageFont.load_default(max(11, max(picture.size) // 55))
+    canvas, corners = ImageDraw.Draw(picture), corners * scale
+    # Thin enough for the objects to show.
+    typical = Boxes(corners).area().sqrt().median().item() if len(corners) else 0
+    font = ImageFont.load_default(max(11, min(max(picture.size) // 55, int(typical))))
+    line = max(1, min(max(2, max(picture.size) // 400), int(typical / 12)))
     names = [classes[index] for index in detections.pred_classes]
     if detections.has("scores"):
         names = [
             f"{name} {score:.2f}" for name, score in zip(names, detections.scores, strict=True)
         ]
     fields = (
-        (detections.pred_boxes.tensor * scale).tolist(),
+        corners.tolist(),
         detections.pred_classes.tolist(),
         names,
     )
     # The best detection is drawn last, on top.
     for box, index, text in reversed(list(zip(*fields, strict=True))):
         colour = _colour(index)
-        canvas.rectangle(box, outline=colour, width=max(2, max(picture.size) // 400))
+        canvas.rectangle(box, outline=colour, width=line)
         _, _, width, height = canvas.textbbox((0, 0), text, font)
         x, y = max(0, min(box[0], picture.width - width - 4)), max(0, box[1] - height - 2)
         canvas.rectangle((x, y, x + width + 4, y + height + 2), fill=colour)
         canvas.text((x + 2, y), text, "black", font)
     return picture
+
+
+def _close_up(record: Record, long_side: int) -> tuple[int, int, int, int] | None:
+    """The part of a large frame to show, if in the whole its labelled objects would be dots."""
+    boxes = Boxes(torch.tensor([box["bbox"] for box in record["annotations"]]))
+    frame = torch.tensor([record["width"], record["height"]])
+    shown = boxes.area().sqrt().median() * long_side / frame.max() if len(boxes) else math.inf
+    if shown >= _DOT or frame.max() < 2 * long_side:
+        return None
+    size = (frame * max(shown / (3 * _DOT), long_side / frame.max())).long().clamp(min=1)
+    centres = boxes.get_centers()
+    centre = centres[(centres - centres.mean(0)).norm(dim=1).argmin()]
+    x, y = (centre.long() - size // 2).clamp(min=0).minimum(frame - size).tolist()
+    return x, y, x + int(size[0]), y + int(size[1])
 
 
 def contact_sheet(

@@ -109,9 +109,10 @@ def _read_folder(request: Request, folder: Path) -> Labels:
 
 def _input_files(folder: Path) -> list[Path]:
     files = list_files(folder)
-    # What `fsda predict` drew into a subfolder is not input.
-    drawn = {file.with_name("pictures") for file in files if file.name == "predictions.json"}
-    return [file for file in files if drawn.isdisjoint(file.parents)] if drawn else files
+    # What fsda wrote into a subfolder is not input.
+    ours = {file.with_name("pictures") for file in files if file.name == "predictions.json"}
+    ours |= {file.parent for file in files if file.name == "last_checkpoint"} - {folder}
+    return [file for file in files if ours.isdisjoint(file.parents)] if ours else files
 
 
 def _label_kinds(folder: Path, files: Sequence[Path]) -> dict[str, list[Path]]:
@@ -127,7 +128,7 @@ def _label_kinds(folder: Path, files: Sequence[Path]) -> dict[str, list[Path]]:
     in_place = [f for f in by_suffix[".txt"] if {"labels", "label_2"} & set(f.parts[depth:-1])]
     by_suffix[".txt"] = in_place or by_suffix[".txt"]
     kinds: dict[str, list[Path]] = {}
-    for suffix, if_blank in ((".xml", "Pascal VOC"), (".json", "LabelMe"), (".txt", "YOLO")):
+    for suffix, usual in ((".xml", "Pascal VOC"), (".json", "LabelMe"), (".txt", "YOLO")):
         filled = [file for file in by_suffix[suffix] if not is_blank(file)]
         sniffed = {file: _kind(file) for file in filled[:_SNIFFED]}
         for file, kind in sniffed.items():
@@ -135,8 +136,10 @@ def _label_kinds(folder: Path, files: Sequence[Path]) -> dict[str, list[Path]]:
                 kinds.setdefault(kind, []).append(file)
             elif kind:
                 kinds[kind] = by_suffix[suffix]
-        if not filled and stems.intersection(file.stem for file in by_suffix[suffix]):
-            kinds[if_blank] = by_suffix[suffix]
+        if not any(sniffed.values()) and stems.intersection(
+            file.stem for file in by_suffix[suffix]
+        ):
+            kinds[usual] = by_suffix[suffix]
     return kinds
 
 
@@ -174,15 +177,10 @@ def _images(request: Request, files: Sequence[Path]) -> Labels:
     if not (images := [file for file in files if is_image(file)]):
         suffixes = ", ".join(IMAGE_SUFFIXES)
         raise UserError(
-            f"{request.path} holds no labels that fsda reads, and no images ({suffixes})."
+            f"{request.path} holds no images ({suffixes}), and no labels that fsda reads."
         )
-    stems = {file.stem for file in images}
     others = [file for file in files if not is_image(file)]
-    suspects = [
-        f
-        for f in others
-        if f.suffix.lower() == ".csv" or f.stem in stems or f.suffix.lower() in (".json", ".xml")
-    ]
+    suspects = [file for file in others if file.suffix.lower() in (".csv", ".json", ".xml")]
     if suspects and request.role is Role.SHOTS:
         raise UserError(
             f"{suspects[0]} looks like a label file, but of no format that fsda reads. Check it "

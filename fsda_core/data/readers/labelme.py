@@ -11,6 +11,7 @@ from ..request import Request
 from .labels import Box, Entry, Labels, bounds, class_name, flag, number, point_bounds, read_each
 
 _WITH_AREA = ("rectangle", "polygon", "circle", "mask", "rotation", "oriented_rectangle")
+_WITHOUT_AREA = ("point", "points", "line", "linestrip")
 _NOT_OBJECTS = ("__ignore__", "_background_")
 
 
@@ -24,8 +25,10 @@ def read_labelme(request: Request, files: Iterable[Path], root: Path) -> Labels:
         for index, shape in enumerate(content["shapes"] or []):
             with request.problems.at(f"{file}, shapes[{index}]"):
                 name, kind = class_name(shape["label"]), shape.get("shape_type") or "polygon"
-                if kind not in _WITH_AREA:
+                if (kind := kind.strip().lower()) in _WITHOUT_AREA:
                     skipped.append(file.name)
+                elif kind not in _WITH_AREA:
+                    raise ValueError(f"LabelMe has no shape_type {kind!r:.40}")
                 elif name not in _NOT_OBJECTS:
                     # The outlines of a group are the visible parts of one object.
                     grouped = kind != "rectangle" and shape.get("group_id") is not None

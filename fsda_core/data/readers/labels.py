@@ -3,6 +3,7 @@
 import math
 import os
 import reprlib
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -91,7 +92,7 @@ def flag(value: Any) -> bool:
 def class_name(value: Any) -> str:
     if not isinstance(value, str | int) or not (name := str(value).strip()) or "\0" in name:
         raise ValueError(f"a class name must be text, not {reprlib.repr(value)}")
-    return name
+    return unicodedata.normalize("NFC", name)
 
 
 def bounds(coordinates: Sequence[float]) -> list[float]:

@@ -15,7 +15,7 @@ from fsda_core.data.overlap import require_disjoint
 from fsda_core.engine import run_folder
 from fsda_core.errors import UserError, some_of
 from fsda_core.evaluation import Scores, load_test_set
-from fsda_core.files import atomic_write, require_unused, write_json
+from fsda_core.files import atomic_write, locked, require_unused, write_json
 from fsda_core.log import logger
 from fsda_core.report import class_table, save_before_after, score_table
 
@@ -26,7 +26,7 @@ from .generated_set import twins_of
 from .labelling import LabelSet
 from .pipeline import TWIN, Pipeline
 from .stages import STAMP
-from .stylegan2 import load_gan
+from .stylegan2 import Gan, load_gan
 from .stylegan2.run import GENERATOR_FILE
 
 SOURCE_ONLY, FACTORY = "source-only", "factory"
@@ -83,6 +83,20 @@ def run_factory(
     test_set = None if test is None else load_test_set(str(test), cfg)
     gan = load_gan(generator)
     _check_inputs(cfg, generator, guidance, labels, test_set, compare, out)
+    with locked(out):
+        return _run_stages(cfg, gan, generator, guidance, out, labels, test_set, compare)
+
+
+def _run_stages(
+    cfg: CfgNode,
+    gan: Gan,
+    generator: str | Path,
+    guidance: Guidance,
+    out: Path,
+    labels: str | Path | None,
+    test_set: Dataset | None,
+    compare: bool,
+) -> dict[str, Scores]:
     factory = Pipeline(cfg, out)
     if guidance:
         generator = factory.adapt(gan, guidance)

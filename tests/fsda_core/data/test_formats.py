@@ -221,6 +221,13 @@ def test_labelmes_other_shapes(tmp_path, caplog):
     (tmp_path / "a.json").write_text(json.dumps({"shapes": shapes}))
     assert boxes(load_dataset(tmp_path)) == [("a", [15, 15, 25, 25]), ("b", [1, 1, 12, 14])]
     assert "skipped 1 points and lines" in caplog.text
+    for text, message in (
+        (json.dumps({"shapes": [shapes[0] | {"shape_type": "rect"}]}), "no shape_type 'rect'"),
+        ('{"shapes": [', "not valid JSON"),
+    ):
+        (tmp_path / "a.json").write_text(text)
+        with pytest.raises(UserError, match=message):
+            load_dataset(tmp_path)
 
 
 def test_kitti_drops_dont_care_and_passes_over_calibration(tmp_path):

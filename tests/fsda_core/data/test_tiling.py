@@ -13,6 +13,7 @@ from fsda_core.data import Dataset, Domain, load_dataset, tiling
 from fsda_core.data.dataset import annotation, to_coco
 from fsda_core.data.pool import ImagePool
 from fsda_core.evaluation.tiles import detect_by_tiles
+from fsda_core.report import contact_sheet
 from tests.helpers import tiny_config
 
 
@@ -105,3 +106,10 @@ def test_a_checkpoint_remembers_the_tiles_until_other_data_needs_none(scenes, tm
     assert (tiled.TILES.FRAME, tiled.MAX_SIZE_TEST, tiled.TILES.OVERLAP) == (1500, 1500, 32)
     whole = train("whole", scenes.source, "MODEL.WEIGHTS", tmp_path / "tiled/model_final.pth")
     assert (whole.TILES.FRAME, whole.MAX_SIZE_TEST) == (0, 128)
+
+
+def test_a_contact_sheet_shows_small_objects_inside_their_boxes(tmp_path):
+    sheet = np.asarray(contact_sheet(load_dataset(write_frames(tmp_path, 1, (3000, 900)))))
+    white = (sheet > 250).all(2)
+    sides = cv2.connectedComponentsWithStats(white.astype(np.uint8))[2][1:, 2]
+    assert 12 <= np.median(sides) <= 20

@@ -137,7 +137,7 @@ def test_unlabelled_shots_get_the_source_detectors_boxes(config, scenes, tmp_pat
     assert len(labels["images"]) == 5
     assert json.loads((tmp_path / "run" / "metrics.json").read_text())["asyfod/num_target"] > 0
 
-    (images / "0000.xml").write_text("<annotation/>")
+    (images / "boxes.csv").write_text("0000.jpg,car,1,2,3,4")
     with pytest.raises(UserError, match="looks like a label file"):
         AsyFODTrainer(config("DATASETS.SHOTS", images))
 
@@ -166,7 +166,7 @@ def test_boxes_that_no_anchor_fits_get_new_anchors_or_a_warning(config, scenes, 
     AsyFODTrainer(config("DATASETS.TRAIN", resize(9, 256)))
     assert "Only 0% of the boxes" in caplog.text
     with pytest.raises(UserError, match="larger --size"):
-        AsyFODTrainer(config("DATASETS.TRAIN", resize(4, 4)))
+        AsyFODTrainer(config("DATASETS.TRAIN", resize(4, 4), "INPUT.TILES.ENABLED", False))
 
 
 def test_a_detectron2_key_without_effect_is_reported(config, caplog):

@@ -15,7 +15,7 @@ from fsda_core.config.machine import leaves_gpu_unused
 from fsda_core.engine.progress import Progress
 from fsda_core.engine.run_folder import rewind_metrics
 from fsda_core.errors import UserError, require_format, some_of
-from fsda_core.files import atomic_write, require_unused
+from fsda_core.files import atomic_write, locked, require_unused
 from fsda_core.log import log_to_file, logger
 from fsda_core.report import picture_grid, save_picture
 from fsda_core.stopping import StopRequest
@@ -62,9 +62,8 @@ class GanRun:
 
     def train(self, cfg: CfgNode, trainer: GanTrainer, steps: int) -> Path:
         """Train until `steps` are done in all, and return the generator's file."""
-        self.folder.mkdir(parents=True, exist_ok=True)
         stop = StopRequest()
-        with log_to_file(self.folder / "log.txt"), stop.deferred():
+        with locked(self.folder), log_to_file(self.folder / "log.txt"), stop.deferred():
             start = self._restore(trainer, steps)
             if leaves_gpu_unused(cfg):
                 logger.warning(
