@@ -173,9 +173,8 @@ class Trainer(TrainerBase):
         batch = next(self._batches)
         self.storage.put_scalar("data_time", time.perf_counter() - start)
         # For detectors that sample. With the batches, this leaves no random state to save.
-        torch.manual_seed(
-            np.random.default_rng([cfg.SEED, self.iter, comm.get_rank()]).integers(2**63)
-        )
+        rng = np.random.default_rng([cfg.SEED, self.iter, comm.get_rank()])
+        torch.manual_seed(rng.integers(2**63))
         self.step(batch, self.iter)
         if cfg.MODEL.DEVICE == "cpu" or (self.iter + 1) % READ_PERIOD == 0:
             self._read_losses()
@@ -189,9 +188,8 @@ class Trainer(TrainerBase):
             read_scalars()
         except NotFiniteError as error:
             files = self._build_batches().files(error.step)
-            write_text(
-                listing := self.folder.path / f"not_finite.{comm.get_rank()}.txt", "\n".join(files)
-            )
+            listing = self.folder.path / f"not_finite.{comm.get_rank()}.txt"
+            write_text(listing, "\n".join(files))
             raise UserError(
                 f"{error}, on {some_of(files, 4)} (all are in {listing}). No checkpoint has been "
                 "saved since. Check those images, lower SOLVER.BASE_LR, or pass SOLVER.PRECISION "
@@ -256,10 +254,8 @@ class Trainer(TrainerBase):
         }
         cache_bytes = cfg.DATALOADER.CACHE_MB * 2**20 // max(loader_workers(cfg), 1)
         pool = ImagePool(records, self.detector.pool_side(cfg), cache_bytes)
-        in_shots = find_classes(
-            classes, labelled_classes(self.training_sets.get(Domain.TARGET, []))
-        )
-        unlabelled = [index for index, found in enumerate(in_shots) if found is None]
+        in_shots = labelled_classes(self.training_sets.get(Domain.TARGET, []))
+        unlabelled = [i for i, found in enumerate(find_classes(classes, in_shots)) if found is None]
         place = (comm.get_rank(), comm.get_world_size())
         return Batches(
             pool, self.build_augmentation(pool), batch_counts(cfg), cfg.SEED, *place, unlabelled

@@ -1,14 +1,12 @@
-"""Telling a set's format from its path and its files."""
+"""Choosing the reader for a path."""
 
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from ... import limits
 from ...errors import UserError, some_of
-from ...parsing import is_blank, read_json, read_lines, read_xml
+from ...parsing import read_json, read_xml
 from ..finder import children, label_folder_of, list_files
 from ..images import IMAGE_SUFFIXES, is_image
 from ..request import Request, Role
@@ -17,17 +15,15 @@ from .coco import read_coco
 from .cvat import read_cvat
 from .labelme import read_labelme
 from .labels import Entry, Labels
+from .sniffing import KITTI, LABELME, VOC, WHOLE_SET, YOLO, format_of, label_files
 
 IMAGES = "images"
-_YOLO_ROW = re.compile(r"\d[\d.]*([\s,;]+[-+]?[\d.][\d.eE+-]*){3}.*|#.*")
 _FOR_EACH_IMAGE: dict[str, Callable[[Request, Iterable[Path], Path], Labels]] = {
-    "Pascal VOC": voc.read_voc,
-    "LabelMe": read_labelme,
-    "KITTI": kitti.read_kitti,
-    "YOLO": yolo.read_yolo_folder,
+    VOC: voc.read_voc,
+    LABELME: read_labelme,
+    KITTI: kitti.read_kitti,
+    YOLO: yolo.read_yolo_folder,
 }
-_FOR_ALL_IMAGES = "COCO or CVAT"
-_SNIFFED = 20  # files of one suffix
 
 
 def read_labels(request: Request) -> Labels:
@@ -51,8 +47,8 @@ def _read_file(request: Request, path: Path) -> Labels:
         limits.require_size(path, limits.TEXT_BYTES)
         if sets := next((p for p in path.parents[:2] if p.name.lower() == "imagesets"), None):
             return voc.read_voc_lists(request, sets.parent, [path])
-        if kind := _kind(path):
-            return _FOR_EACH_IMAGE[kind](request, [path], path.parent)
+        if format := format_of(path):
+            return _FOR_EACH_IMAGE[format](request, [path], path.parent)
         return yolo.read_yolo_list(request, path)
     if suffix == ".xml":
         if (tree := read_xml(path)).tag == "annotations":
@@ -69,42 +65,36 @@ def _read_file(request: Request, path: Path) -> Labels:
 
 
 def _read_folder(request: Request, folder: Path) -> Labels:
-    place = cityscapes.locate(folder)
-    if (
-        request.role is Role.IMAGES
-        and not place
-        and any(map(is_image, files := _input_files(folder)))
-    ):
-        return _images(request, files)
-    if place:
+    if place := cityscapes.locate(folder):
         return cityscapes.read_cityscapes(request, *place)
+    files = _input_files(folder)
+    if request.role is Role.IMAGES and any(map(is_image, files)):
+        return _images(request, files)
     if lists := voc.split_lists(folder):
-        return voc.read_voc_lists(
-            request, folder, map(lists.__getitem__, request.choose_splits(lists))
-        )
-    with_splits = [
-        f for f, data in yolo.data_yamls(folder).items() if data.keys() & {"train", "val"}
-    ]
-    if len(indexes := with_splits or children(folder, r".*\.data")) == 1:
+        chosen = [lists[split] for split in request.choose_splits(lists)]
+        return voc.read_voc_lists(request, folder, chosen)
+    yamls = [f for f, data in yolo.data_yamls(folder).items() if data.keys() & {"train", "val"}]
+    if indexes := yamls or children(folder, r".*\.data"):
+        _require_one(folder, indexes)
         return _read_file(request, indexes[0])
 
-    files = _input_files(folder)
-    if not (kinds := _label_kinds(folder, files)):
+    if not (found := label_files(folder, files)):
         beside = Path(label_folder_of(str(folder)))
-        if beside != folder and (kinds := _label_kinds(beside, list_files(beside))):
-            folder = beside
-        else:
+        if beside == folder or not (found := label_files(beside, list_files(beside))):
             return _images(request, files)
-    if len(kinds) > 1 or len(kinds.get(_FOR_ALL_IMAGES, ())) > 1:
-        examples = [
-            f for kind, found in kinds.items() for f in found[: 1 + (kind == _FOR_ALL_IMAGES)]
-        ]
+        folder = beside
+    whole_sets = found.pop(WHOLE_SET, [])
+    _require_one(folder, [*whole_sets, *(labels[0] for labels in found.values())])
+    if whole_sets:
+        return _read_file(request, whole_sets[0])
+    ((format, labels),) = found.items()
+    return _FOR_EACH_IMAGE[format](request, labels, folder)
+
+
+def _require_one(folder: Path, examples: Sequence[Path]) -> None:
+    if len(examples) > 1:
         names = some_of(file.relative_to(folder) for file in dict.fromkeys(examples))
         raise UserError(f"{folder} holds several sets of labels, such as {names}. Name one.")
-    ((kind, found),) = kinds.items()
-    if kind == _FOR_ALL_IMAGES:
-        return _read_file(request, found[0])
-    return _FOR_EACH_IMAGE[kind](request, found, folder)
 
 
 def _input_files(folder: Path) -> list[Path]:
@@ -113,64 +103,6 @@ def _input_files(folder: Path) -> list[Path]:
     ours = {file.with_name("pictures") for file in files if file.name == "predictions.json"}
     ours |= {file.parent for file in files if file.name == "last_checkpoint"} - {folder}
     return [file for file in files if ours.isdisjoint(file.parents)] if ours else files
-
-
-def _label_kinds(folder: Path, files: Sequence[Path]) -> dict[str, list[Path]]:
-    """The label files by format. All of a suffix count as its first few do, damaged ones too."""
-    by_suffix, depth = defaultdict(list), len(folder.parts)
-    for file in files:
-        by_suffix[file.suffix.lower()].append(file)
-    stems = {file.stem for file in files if is_image(file)}
-    by_suffix[".txt"] = [
-        file for file in by_suffix[".txt"] if file.stem in stems or not _is_aside(file)
-    ]
-    # KITTI's calibration files have the labels' names too.
-    in_place = [f for f in by_suffix[".txt"] if {"labels", "label_2"} & set(f.parts[depth:-1])]
-    by_suffix[".txt"] = in_place or by_suffix[".txt"]
-    kinds: dict[str, list[Path]] = {}
-    for suffix, usual in ((".xml", "Pascal VOC"), (".json", "LabelMe"), (".txt", "YOLO")):
-        filled = [file for file in by_suffix[suffix] if not is_blank(file)]
-        sniffed = {file: _kind(file) for file in filled[:_SNIFFED]}
-        for file, kind in sniffed.items():
-            if kind == _FOR_ALL_IMAGES:
-                kinds.setdefault(kind, []).append(file)
-            elif kind:
-                kinds[kind] = by_suffix[suffix]
-        if not any(sniffed.values()) and stems.intersection(
-            file.stem for file in by_suffix[suffix]
-        ):
-            kinds[usual] = by_suffix[suffix]
-    return kinds
-
-
-def _is_aside(file: Path) -> bool:
-    """Class names, lists of images and notes lie among YOLO's label files."""
-    return bool(
-        re.fullmatch(
-            r"(classes|labels|train|val|valid|test|readme.*|licen[cs]e|notes)\.txt",
-            file.name.lower(),
-        )
-    )
-
-
-def _kind(file: Path) -> str | None:
-    with suppress(UserError):
-        if file.suffix.lower() == ".xml":
-            return {"annotation": "Pascal VOC", "annotations": _FOR_ALL_IMAGES}.get(
-                read_xml(file).tag
-            )
-        if file.suffix.lower() == ".json":
-            keys = content if isinstance(content := read_json(file), dict) else ()
-            return "LabelMe" if "shapes" in keys else _FOR_ALL_IMAGES if "images" in keys else None
-        for _, line in read_lines(file)[:1]:
-            return (
-                "KITTI"
-                if kitti.ROW.fullmatch(line)
-                else "YOLO"
-                if _YOLO_ROW.fullmatch(line)
-                else None
-            )
-    return None
 
 
 def _images(request: Request, files: Sequence[Path]) -> Labels:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -158,7 +158,7 @@ def _find_names(root: Path) -> tuple[Names, dict[str, Any]]:
 def data_yamls(folder: Path) -> dict[Path, dict[str, Any]]:
     found = {}
     for file in children(folder, YAML_FILES):
-        with suppress(UserError):  # some other program's
+        with nullcontext() if file.stem.lower() == "data" else suppress(UserError):  # not YOLO's
             if isinstance(settings := read_yaml(file), dict) and "names" in settings:
                 found[file] = settings
     return found

@@ -151,6 +151,11 @@ def test_a_role_or_an_option_chooses_the_split(tmp_path):
         assert (len(dataset.records), dataset.format) == (count, "YOLO")
     with pytest.raises(UserError, match="no split dev, only train, val, test"):
         load_dataset(f"{data}::split=dev")
+    # A damaged index must not leave the folder to be read whole, test images and all.
+    (tmp_path / "classes.txt").write_text("\n".join(CLASSES))
+    data.write_text(data.read_text() + "\t[")
+    with pytest.raises(UserError, match=r"data\.yaml is not a plain YAML"):
+        load_dataset(tmp_path, Role.SOURCE)
 
 
 @pytest.mark.parametrize(
