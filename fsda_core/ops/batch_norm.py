@@ -11,7 +11,6 @@ from .native import suits_step_kernels
 # As in csrc/cpu/step_kernels.h.
 _ACTIVATIONS: dict[type[nn.Module], int] = {nn.Identity: 0, nn.ReLU: 1, nn.SiLU: 2}
 
-# x is [rows,channels].
 _INPUTS = "Tensor x, Tensor mean, Tensor variance, Tensor weight, Tensor bias, float eps, int act"
 torch.library.define("fsda::moments", "(Tensor x) -> (Tensor, Tensor)")
 torch.library.define("fsda::normalize", f"({_INPUTS}) -> Tensor")
@@ -42,33 +41,20 @@ def fused_batch_norm(x: Tensor, norm: Any, activation: nn.Module) -> Tensor:
 class _FusedBatchNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, norm: Any, kind: int) -> Tensor:
-        rows = _rows(x)
-        mean, variance = norm.running_mean, norm.running_var
-        if norm.training:
-            mean, variance = torch.ops.fsda.moments.default(rows)
-            norm.running_mean.lerp_(mean, norm.momentum)
-            norm.running_var.lerp_(variance * (len(rows) / (len(rows) - 1)), norm.momentum)
-            norm.num_batches_tracked += 1
+        ops, training, eps = torch.ops.fsda, norm.training, norm.eps
+        mean, variance = running_mean, running_variance = norm.running_mean, norm.running_var
+        if training:
+            count = x.numel() // x.shape[1]
+            mean, variance = ops.moments.default(x)
+            running_mean.lerp_(mean, norm.momentum)
+            running_variance.lerp_(variance * (count / (count - 1)), norm.momentum)
+            norm.num_batches_tracked.add_(1)
         ctx.save_for_backward(x, mean, variance, weight, bias)
-        ctx.settings = norm.eps, kind, norm.training
-        y = torch.ops.fsda.normalize.default(rows, mean, variance, weight, bias, norm.eps, kind)
-        return _shaped_as(x, y)
+        ctx.settings = eps, kind, training
+        return ops.normalize.default(x, mean, variance, weight, bias, eps, kind)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        x, *vectors = ctx.saved_tensors
-        gradients = torch.ops.fsda.normalize_gradients.default(
-            _rows(dy), _rows(x), *vectors, *ctx.settings
-        )
-        return _shaped_as(x, gradients[0]), *gradients[1:], None, None
-
-
-def _rows(x: Tensor) -> Tensor:
-    return x.permute(0, 2, 3, 1).flatten(0, 2)
-
-
-def _shaped_as(x: Tensor, rows: Tensor) -> Tensor:
-    # In place: autograd would not let callers write to a view.
-    _, channels, height, width = x.shape
-    return rows.as_strided_(x.shape, (height * width * channels, 1, width * channels, channels))
+        gradients = torch.ops.fsda.normalize_gradients.default
+        return *gradients(dy, *ctx.saved_tensors, *ctx.settings), None, None

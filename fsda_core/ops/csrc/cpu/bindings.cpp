@@ -26,6 +26,12 @@ void for_storage(const Tensor& x, Body body) {
   body(float{});
 }
 
+// [N,C,H,W], as rows of channels in memory.
+Tensor by_pixels(const Tensor& x) {
+  STD_TORCH_CHECK(x.dim() == 4 && x.numel() > 0, "fsda: expected a batch of maps");
+  return torch::stable::contiguous(x, torch::headeronly::MemoryFormat::ChannelsLast);
+}
+
 // Keeps the tensors alive that a Normalization points into.
 struct NormalizationInputs {
   Tensor x;
@@ -34,22 +40,24 @@ struct NormalizationInputs {
 
   NormalizationInputs(const Tensor& input, std::initializer_list<Tensor> per_channel, double eps,
                       int64_t activation)
-      : x(dense(input, input, {input.size(0), input.size(1)})) {
-    for (const Tensor& vector : per_channel) {
-      vectors.push_back(dense(vector, x, ScalarType::Float, {x.size(1)}));
-    }
-    norm = {x.size(0),        x.size(1),        Activation(activation), Data(vectors[0]),
-            Data(vectors[1]), Data(vectors[2]), Data(vectors[3]),       eps};
+      : x(by_pixels(input)) {
+    const int64_t c = x.size(1);
+    for (const Tensor& vector : per_channel)
+      vectors.push_back(dense(vector, x, ScalarType::Float, {c}));
+    norm = {x.numel() / c,          c,
+            Activation(activation), Data(vectors[0]),
+            Data(vectors[1]),       Data(vectors[2]),
+            Data(vectors[3]),       eps};
   }
 };
 
 std::tuple<Tensor, Tensor> moments(Tensor x) {
-  const int64_t rows = x.size(0), channels = x.size(1);
-  x = dense(x, x, {rows, channels});
-  Tensor mean = new_empty(x, {channels}, ScalarType::Float);
-  Tensor variance = new_empty(x, {channels}, ScalarType::Float);
+  x = by_pixels(x);
+  const int64_t c = x.size(1);
+  Tensor mean = new_empty(x, {c}, ScalarType::Float),
+         variance = new_empty(x, {c}, ScalarType::Float);
   for_storage(x, [&](auto zero) {
-    channel_moments<decltype(zero)>(rows, channels, Data(x), Data(mean), Data(variance));
+    channel_moments<decltype(zero)>(x.numel() / c, c, Data(x), Data(mean), Data(variance));
   });
   return {mean, variance};
 }
@@ -57,7 +65,7 @@ std::tuple<Tensor, Tensor> moments(Tensor x) {
 Tensor normalize(Tensor x, Tensor mean, Tensor variance, Tensor weight, Tensor bias, double eps,
                  int64_t activation) {
   const NormalizationInputs in(x, {mean, variance, weight, bias}, eps, activation);
-  Tensor y = new_empty(x, x.sizes());
+  Tensor y = torch::stable::empty_like(in.x);
   for_storage(x,
               [&](auto zero) { normalize_forward<decltype(zero)>(in.norm, Data(in.x), Data(y)); });
   return y;
@@ -68,15 +76,18 @@ std::tuple<Tensor, Tensor, Tensor> normalize_gradients(Tensor dy, Tensor x, Tens
                                                        double eps, int64_t activation,
                                                        bool of_batch) {
   const NormalizationInputs in(x, {mean, variance, weight, bias}, eps, activation);
+  STD_TORCH_CHECK(dy.sizes().equals(x.sizes()) && dy.scalar_type() == x.scalar_type(),
+                  "fsda: the gradient does not fit the input");
   // The gradient of a concatenation's part is a slice of channels, which needs no copy.
-  const bool sliced = dy.sizes().equals(x.sizes()) && dy.scalar_type() == x.scalar_type() &&
-                      dy.stride(1) == 1 && dy.stride(0) > x.size(1);
-  if (!sliced) dy = dense(dy, x, {x.size(0), x.size(1)});
-  Tensor dx = new_empty(x, x.sizes());
+  const int64_t pixel = dy.stride(3), row = pixel * x.size(3);
+  const bool sliced = dy.stride(1) == 1 && pixel > x.size(1) && dy.stride(2) == row &&
+                      dy.stride(0) == row * x.size(2);
+  if (!sliced) dy = by_pixels(dy);
+  Tensor dx = torch::stable::empty_like(in.x);
   Tensor dweight = new_empty(weight, weight.sizes()), dbias = new_empty(bias, bias.sizes());
   for_storage(x, [&](auto zero) {
     normalize_backward<decltype(zero)>(in.norm, of_batch, Data(in.x), Data(dy),
-                                       sliced ? dy.stride(0) : x.size(1), Data(dx), Data(dweight),
+                                       sliced ? pixel : x.size(1), Data(dx), Data(dweight),
                                        Data(dbias));
   });
   return {dx, dweight, dbias};
