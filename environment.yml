@@ -13,6 +13,7 @@ dependencies:
   - pycocotools
   - safetensors
   - scikit-learn
+  - scipy
   - tabulate
   - tifffile
   - imagecodecs

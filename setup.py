@@ -93,7 +93,7 @@ setup(
     package_data={
         "fsda_core.model_zoo": ["configs/*.yaml", "weights/*.pth"],
         "fsda_core.ops": ["csrc/*.*", "csrc/*/*"],
-        "asyfod.configs": ["*.yaml"],
+        "asyfod.configs": ["*.yaml", "paper/*.yaml", "paper/ablations/*.yaml"],
         "sffsda.configs": ["*.yaml"],
         "sffsda.labelling": ["page/*"],
     },

@@ -10,6 +10,7 @@ from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import get_cfg
 from detectron2.modeling import build_model
 from detectron2.structures import Boxes, Instances
+from fsda_tools.cli import main
 
 from asyfod import AsyFODTrainer
 from asyfod.config import method_config_file
@@ -28,6 +29,11 @@ TINY_MODEL = [
     *("MODEL.DEVICE", "cpu"),
 ]
 TINY_BATCH = ["INPUT.MAX_SIZE_TRAIN", "64", "SOLVER.IMS_PER_BATCH", "4"]
+TINY_RCNN = [
+    *TINY_BATCH,
+    *("MODEL.TIMM.NAME", "mobilenetv4_conv_small_050", "MODEL.TIMM.PRETRAINED", "False"),
+    *("MODEL.FPN.OUT_CHANNELS", "16", "MODEL.ROI_BOX_HEAD.FC_DIM", "16", "MODEL.DEVICE", "cpu"),
+]
 QUICK_FACTORY = [
     *("MODEL.DEVICE", "cpu", "MODEL.TIMM.PRETRAINED", "False"),
     *("SFFSDA.ADAPT.STEPS", "3", "SFFSDA.ADAPT.DISCRIMINATOR_WARMUP_STEPS", "2"),
@@ -48,6 +54,16 @@ def shared(relative):
     if not path.exists():
         unavailable(f"needs ../shared/{relative}")
     return path
+
+
+def fsda(*arguments):
+    main([str(argument) for argument in arguments])
+
+
+def error_of(*arguments):
+    with pytest.raises(SystemExit) as stopped:
+        fsda(*arguments)
+    return stopped.value.code
 
 
 def tiny_config(method="source-only", *overrides):

@@ -64,7 +64,7 @@ def kernels_and_no_autocast_on_meta(monkeypatch):
 def test_yolo(device, method, overrides):
     cfg = tiny_config(method, "MODEL.CLASSES", ["a", "b"], "MODEL.DEVICE", device, *overrides)
     detector = build_detector(cfg)
-    take_a_step(cfg, AsyFOD(cfg, detector, [0, 1]), detector)
+    take_a_step(cfg, AsyFOD(cfg, detector, [3, 1]), detector)
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -25,6 +25,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--source", required=True, metavar="DATA", help="the labelled source set")
     add("--shots", required=True, metavar="DATA", help="the target images, labelled or not")
     add("--test", metavar="DATA", help="other labelled target images, used only for scores")
+    add("--unlabelled", metavar="IMAGES", help="more target images, which a mean teacher labels")
     add("--out", required=True, metavar="DIR", help="the folder for the model, scores and pictures")
     add(
         "--weights",

@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""Measure how fast fsda is on this machine."""
+"""Measure how accurate the methods are on your data, and how fast fsda is on this machine."""
 
 import argparse
 import tempfile
@@ -9,7 +9,7 @@ from typing import Any
 
 from fsda_core.command import command
 from fsda_core.errors import UserError
-from fsda_core.files import require_new, write_json
+from fsda_core.files import require_new, write_json, write_text
 from fsda_core.log import logger
 
 
@@ -33,23 +33,51 @@ def build_parser() -> argparse.ArgumentParser:
     add("--size", type=int, default=320, metavar="PX", help="(default: 320)")
     add("--rounds", type=int, default=40, metavar="N", help="timed steps of each (default: 40)")
     add("overrides", nargs="*", metavar="KEY VALUE", help="keys that both detectors have")
+
+    summary = "run methods on pairs of domains and sets of shots, and compare their scores"
+    add = kinds.add_parser("accuracy", help=summary, description=summary).add_argument
+    add("plans", type=Path, nargs="+", metavar="PLAN", help="see docs/benchmarking.md")
+    add("--data", type=Path, metavar="DIR", help="where its paths start (default: its folder)")
+    add("--out", type=Path, required=True, metavar="DIR", help="the runs in it are used again")
+    summary = "rewrite the marked tables of Markdown pages from their raw results"
+    add = kinds.add_parser("tables", help=summary, description=summary).add_argument
+    add("pages", type=Path, nargs="+", metavar="PAGE")
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     args = build_parser().parse_args(argv)
     with command():
-        import torch
+        {"accuracy": accuracy, "tables": tables}.get(args.kind, timing)(args)
 
-        from fsda_core.config import complete_config, get_cfg
 
-        require_new(*filter(None, [args.json]))
-        cfg = get_cfg()
-        cfg.MODEL.DEVICE = args.device
-        complete_config(cfg)
-        figures = (ops if args.kind == "ops" else speed)(args, torch.device(cfg.MODEL.DEVICE))
-        if args.json:
-            write_json(args.json, figures, indent=2)
+def accuracy(args: argparse.Namespace) -> None:
+    from asyfod.benchmark import run_plans
+    from fsda_core.benchmark.plan import read_plan
+
+    data = args.data and args.data.expanduser()
+    run_plans([read_plan(plan.expanduser(), data) for plan in args.plans], args.out.expanduser())
+
+
+def tables(args: argparse.Namespace) -> None:
+    from fsda_core.benchmark.accuracy_table import with_fresh_tables
+
+    for page in args.pages:
+        write_text(page, with_fresh_tables(page))
+
+
+def timing(args: argparse.Namespace) -> None:
+    import torch
+
+    from fsda_core.config import complete_config, get_cfg
+
+    require_new(*filter(None, [args.json]))
+    cfg = get_cfg()
+    cfg.MODEL.DEVICE = args.device
+    complete_config(cfg)
+    figures = (ops if args.kind == "ops" else speed)(args, torch.device(cfg.MODEL.DEVICE))
+    if args.json:
+        write_json(args.json, figures, indent=2)
 
 
 def ops(args: argparse.Namespace, device: Any) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from importlib import import_module, metadata
 # Each command's script and summary.
 COMMANDS = {
     "adapt": ("adapt", "train a source detector and adapt it to a few target images"),
-    "benchmark": ("benchmark", "measure the speed of the ops, the detectors and the generator"),
+    "benchmark": ("benchmark", "compare the methods' accuracy on your data, or measure speed"),
     "data": ("data", "check labels of any format, convert them, or draw shots"),
     "factory": ("factory", "adapt a detector without its source data, through a generator"),
     "predict": ("predict", "detect objects in images, and draw them"),

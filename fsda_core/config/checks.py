@@ -16,6 +16,8 @@ from ..log import logger
 from .defaults import get_cfg
 from .merge import as_lists, flatten
 
+DATA_KEYS = ("DATASETS.TRAIN", "DATASETS.SHOTS", "DATASETS.UNLABELLED", "DATASETS.TEST")
+
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = 200
 
@@ -40,7 +42,8 @@ def check_core_config(cfg: CfgNode) -> None:
         require_range(cfg, key, *bounds)
     for key, choices in _CHOICES.items():
         require_choice(cfg, key, choices)
-    for key in ("DATASETS.TRAIN", "DATASETS.SHOTS", "DATASETS.TEST", "MODEL.CLASSES"):
+    require_range(cfg, "MEAN_TEACHER.IGNORE_THRESH", 0, cfg.MEAN_TEACHER.SCORE_THRESH)
+    for key in (*DATA_KEYS, "MODEL.CLASSES"):
         require(cfg, key, all(isinstance(v, str) for v in _value(cfg, key)), "a list of names")
     if cfg.MODEL.META_ARCHITECTURE == "YOLOv5":
         require(cfg, "INPUT.MAX_SIZE_TRAIN", cfg.INPUT.MAX_SIZE_TRAIN % 32 == 0, "a multiple of 32")
@@ -49,6 +52,9 @@ def check_core_config(cfg: CfgNode) -> None:
     gains = cfg.INPUT.HSV_JITTER
     valid = len(gains) == 3 and all(isinstance(g, int | float) and 0 <= g <= 1 for g in gains)
     require(cfg, "INPUT.HSV_JITTER", valid, "three numbers from 0 to 1")
+    factors = cfg.SOLVER.BACKBONE_LR_FACTORS
+    valid = len(factors) == 2 and all(isinstance(f, int | float) and 0 < f < 1e6 for f in factors)
+    require(cfg, "SOLVER.BACKBONE_LR_FACTORS", valid, "two numbers above 0")
     domains = cfg.DATALOADER.DOMAINS
     valid = domains in (("source",), ("target",), ("source", "target"))
     require(cfg, "DATALOADER.DOMAINS", valid, "source, target or ('source', 'target')")
@@ -89,6 +95,8 @@ def _value(cfg: CfgNode, key: str) -> Any:
 _RANGES: dict[str, tuple[float, ...]] = {
     "SEED": (0, 2**31),
     "DATASETS.PSEUDO_LABELS.SCORE_THRESH": (0, 1),
+    "MEAN_TEACHER.SHARE": (0, 1),
+    "MEAN_TEACHER.SCORE_THRESH": (0, 1),
     "DATALOADER.TARGET_SHARE": (0, 1),
     "DATALOADER.NUM_WORKERS": (-1,),
     "DATALOADER.CACHE_MB": (0,),
@@ -100,11 +108,13 @@ _RANGES: dict[str, tuple[float, ...]] = {
     "INPUT.SSD.MAX_ZOOM_OUT": (1, 100),
     "INPUT.MOSAIC_PROB": (0, 1),
     "INPUT.MIXUP_PROB": (0, 1),
+    "INPUT.MIXUP_MAX_BOXES": (0,),
     "INPUT.SCALE_JITTER": (0, 0.9),
     "INPUT.SHIFT_JITTER": (0, 0.5),
     "SOLVER.MAX_ITER": (0,),
     "SOLVER.BASE_LR": (0,),
     "SOLVER.UNTRAINED_LR_FACTOR": (0,),
+    "SOLVER.HEAD_LR_FACTOR": (0,),
     "SOLVER.WARMUP_ITERS": (0,),
     "SOLVER.FINAL_LR_FACTOR": (0, 1),
     "SOLVER.MOMENTUM": (0.001, 0.999),

@@ -38,6 +38,8 @@ def add_core_config(cfg: CfgNode) -> None:
 
     # Each entry of TRAIN (the source), SHOTS and TEST is a registered name or a path.
     cfg.DATASETS.SHOTS = ()
+    # Further target images, for the mean teacher. Any labels that they have are not read.
+    cfg.DATASETS.UNLABELLED = ()
     # A file of `old: new` lines that renames, merges or drops the classes of all these sets.
     cfg.DATASETS.CLASS_MAP = ""
     cfg.DATASETS.PSEUDO_LABELS = CfgNode()
@@ -45,6 +47,13 @@ def add_core_config(cfg: CfgNode) -> None:
     # images turn this on.
     cfg.DATASETS.PSEUDO_LABELS.ENABLED = False
     cfg.DATASETS.PSEUDO_LABELS.SCORE_THRESH = 0.5
+
+    cfg.MEAN_TEACHER = CfgNode()
+    # The unlabelled images' share of SOLVER.IMS_PER_BATCH, which the source's gives up.
+    cfg.MEAN_TEACHER.SHARE = 0.375
+    # The teacher's boxes from this score are labels. Those between the two are not background.
+    cfg.MEAN_TEACHER.SCORE_THRESH = 0.6
+    cfg.MEAN_TEACHER.IGNORE_THRESH = 0.05
 
     # Which sets fill a batch: "source", "target" (the shots) or both.
     cfg.DATALOADER.DOMAINS = ("source",)
@@ -80,6 +89,8 @@ def add_core_config(cfg: CfgNode) -> None:
     # YOLOv5's augmentation
     cfg.INPUT.MOSAIC_PROB = 1.0
     cfg.INPUT.MIXUP_PROB = 0.0
+    # Scenes with more boxes are not blended: their objects would lie on each other. 0: no limit.
+    cfg.INPUT.MIXUP_MAX_BOXES = 0
     cfg.INPUT.SCALE_JITTER = 0.5  # zoom by 1 +- this
     cfg.INPUT.SHIFT_JITTER = 0.1  # as a fraction of the size
     cfg.INPUT.HSV_JITTER = (0.015, 0.7, 0.4)  # gains of 1 +- these
@@ -94,6 +105,10 @@ def add_core_config(cfg: CfgNode) -> None:
     cfg.SOLVER.BASE_LR = 0.001
     # Without MODEL.WEIGHTS, the layers that start from random weights learn this much faster.
     cfg.SOLVER.UNTRAINED_LR_FACTOR = 5.0
+    # With MODEL.WEIGHTS, the factors of the backbone's first and last layer, with a geometric
+    # series between them, and that of the prediction layers.
+    cfg.SOLVER.BACKBONE_LR_FACTORS = (1.0, 1.0)
+    cfg.SOLVER.HEAD_LR_FACTOR = 1.0
     # The rate rises linearly, for at most a quarter of the run, then falls on a cosine to this
     # fraction of its peak.
     cfg.SOLVER.WARMUP_ITERS = 20
@@ -110,6 +125,8 @@ def add_core_config(cfg: CfgNode) -> None:
     # Caps both the detector's output and the scoring. Training raises it to twice the boxes of the
     # most crowded source image or shot.
     cfg.TEST.DETECTIONS_PER_IMAGE = 100
+    # Also score as AsyFOD's authors do.
+    cfg.TEST.ALL_POINT_AP50 = False
 
 
 def _add_yolo_config(cfg: CfgNode) -> None:
@@ -137,6 +154,8 @@ def _add_yolo_config(cfg: CfgNode) -> None:
     # For scoring and DefaultPredictor. `fsda predict` uses YOLOv5.for_prediction.
     yolo.SCORE_THRESH_TEST = 0.001
     yolo.NMS_THRESH_TEST = 0.6
+    # Average each detection with the boxes that it suppresses.
+    yolo.BOX_VOTING = False
 
 
 def _add_ssd_config(cfg: CfgNode) -> None:

@@ -22,6 +22,10 @@ Batch = list[dict[str, Any]]
 _AUGMENTATION_STREAM = 2
 
 
+def uses_unlabelled(cfg: CfgNode) -> bool:
+    return bool(cfg.DATASETS.UNLABELLED) and "target" in cfg.DATALOADER.DOMAINS
+
+
 def batch_counts(cfg: CfgNode) -> dict[Domain, int]:
     """How many images of a batch each domain gets."""
     size, processes = cfg.SOLVER.IMS_PER_BATCH, comm.get_world_size()
@@ -29,6 +33,11 @@ def batch_counts(cfg: CfgNode) -> dict[Domain, int]:
     if len(counts) == 2:
         target = min(max(round(size * cfg.DATALOADER.TARGET_SHARE), 1), size - 1)
         counts = {Domain.SOURCE: size - target, Domain.TARGET: target}
+    if uses_unlabelled(cfg):
+        first = min(counts)  # the source, if there is one, gives up its places
+        require(cfg, "SOLVER.IMS_PER_BATCH", counts[first] > 1, "larger for unlabelled images")
+        count = min(max(round(size * cfg.MEAN_TEACHER.SHARE), 1), counts[first] - 1)
+        counts |= {first: counts[first] - count, Domain.UNLABELLED: count}
     require(cfg, "SOLVER.IMS_PER_BATCH", size % processes == 0, f"a multiple of {processes}")
     return counts
 
@@ -39,7 +48,8 @@ class Batches(data.Dataset):
 
     Each input also has the `domain` of the image that it was built around. Its `instances` have
     `gt_domain`, which can differ from box to box once augmentation mixes the domains. If
-    the shots leave classes unlabelled, an input with parts of them has `unlabelled`.
+    the shots leave classes unlabelled, an input with parts of them has `unlabelled`. Unlabelled
+    images come as they are, for the mean teacher.
     """
 
     def __init__(
@@ -90,13 +100,20 @@ class Batches(data.Dataset):
 
     def _input(self, domain: Domain, position: int) -> dict[str, Any]:
         rng = np.random.default_rng([self.seed, _AUGMENTATION_STREAM, domain, position])
-        sample = self.augmentation(self.pool.in_order(domain, position, rng), domain, rng)
-        image = torch.from_numpy(sample.image).permute(2, 0, 1)
-        inputs = {"image": image, "instances": sample.instances(), "domain": domain}
-        if self.unlabelled_classes and len(sample.shot_areas):
-            areas, classes = torch.tensor(sample.shot_areas), torch.tensor(self.unlabelled_classes)
-            inputs["unlabelled"] = Unlabelled(areas.float(), classes)
-        return inputs
+        sample = self.pool.in_order(domain, position, rng)
+        if domain != Domain.UNLABELLED:
+            sample = self.augmentation(sample, domain, rng)
+        return training_input(sample, domain, self.unlabelled_classes)
+
+
+def training_input(sample: Sample, domain: Domain, open_classes: Sequence[int]) -> dict[str, Any]:
+    """`open_classes` are those that may lack a box in the sample's `open_areas`."""
+    image = torch.from_numpy(sample.image).permute(2, 0, 1)
+    inputs = {"image": image, "instances": sample.instances(), "domain": domain}
+    if open_classes and len(sample.open_areas):
+        areas, classes = torch.tensor(sample.open_areas), torch.tensor(open_classes)
+        inputs["unlabelled"] = Unlabelled(areas.float(), classes)
+    return inputs
 
 
 def _leave_signals_to_the_trainer(_: int) -> None:

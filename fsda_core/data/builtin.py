@@ -24,8 +24,12 @@ def write_demo_set(folder: Path, name: str) -> Path:
     return write_scenes(folder, name, *_SETS[name])
 
 
+def datasets_folder() -> Path:
+    return Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser()
+
+
 def _load(name: str) -> list[Record]:
-    folder = Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser() / "fsda_demo"
+    folder = datasets_folder() / "fsda_demo"
     if name == "close_ups":  # unlabelled, for the demo's generator
         return [{"file_name": str(path)} for path in write_close_ups(folder / name, 4000, 64, 3)]
     labels = folder / f"{name}.json"

@@ -82,7 +82,7 @@ def convert(data: str | Path, out: str | Path, cfg: CfgNode | None = None) -> Da
     """Write a set as COCO JSON that points at the images where they are."""
     require_new(out := Path(out).expanduser())
     dataset = load_dataset(data, Role.SOURCE, cfg)
-    _write(dataset, out)
+    write_coco(dataset, out)
     return dataset
 
 
@@ -107,9 +107,9 @@ def draw_shots(
     shots = replace(dataset, records=[record for record in dataset.records if id(record) in chosen])
     if missing := [name for name in dataset.box_counts() if name not in shots.box_counts()]:
         logger.warning(f"{count} images do not cover {some_of(missing)}. Ask for more with -n.")
-    _write(shots, out)
+    write_coco(shots, out)
     if others := [record for record in dataset.records if id(record) not in chosen]:
-        _write(replace(dataset, records=others), rest)
+        write_coco(replace(dataset, records=others), rest)
     return shots
 
 
@@ -131,7 +131,8 @@ def _covering(records: list[Record], count: int) -> list[Record]:
     return [records[index] for index in list(dict.fromkeys([*chosen, *range(count)]))[:count]]
 
 
-def _write(dataset: Dataset, out: Path) -> None:
+def write_coco(dataset: Dataset, out: Path) -> None:
+    """With paths from `out` to the images, where they are."""
     content, folder = to_coco(dataset), out.absolute().parent.resolve()
     for image in content["images"]:
         parent, name = os.path.split(image["file_name"])

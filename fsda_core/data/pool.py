@@ -93,7 +93,7 @@ class ImagePool:
             domains=np.full(len(boxes), domain, np.int64),
         )
         whole = np.array([[0.0, 0.0, *size]])
-        return replace(sample, shot_areas=whole) if domain == Domain.TARGET else sample
+        return replace(sample, open_areas=whole) if domain == Domain.TARGET else sample
 
 
 @lru_cache(maxsize=8)

@@ -19,20 +19,21 @@ class Unlabelled(NamedTuple):
 def unlabelled_masks(
     images: Sequence[Unlabelled | None], points: Tensor, num_classes: int
 ) -> tuple[Tensor, Tensor]:
-    """`[N,...]`, which of `[...,2]` points are in such an area, and `[C]`, the classes."""
+    """`[N,...]`, which of `[...,2]` points are in such an area, and `[N,C]`, its classes."""
     covered = torch.zeros(len(images), *points.shape[:-1], dtype=torch.bool)
-    classes, points = torch.zeros(num_classes, dtype=torch.bool), points[..., None, :]
+    classes, points = torch.zeros(len(images), num_classes, dtype=torch.bool), points[..., None, :]
     for index, image in enumerate(images):
         if image:
             near, far = image.areas.chunk(2, dim=1)
             covered[index] = ((points >= near) & (points < far)).all(-1).any(-1)
-            classes[image.classes] = True
+            classes[index, image.classes] = True
     return covered, classes
 
 
 class Domain(IntEnum):
     SOURCE = 0
-    TARGET = 1
+    TARGET = 1  # the shots
+    UNLABELLED = 2  # further target images, for the mean teacher
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,8 @@ class Sample:
     boxes: np.ndarray  # [K,4] float: x0, y0, x1, y1 in pixels
     classes: np.ndarray  # [K] int64
     domains: np.ndarray  # [K] int64: the Domain of the object in each box
-    shot_areas: np.ndarray = field(
-        default_factory=lambda: np.empty((0, 4))
-    )  # what comes from shots
+    # [R,4]: where objects may lack a box. All of a shot, or what a teacher is unsure of.
+    open_areas: np.ndarray = field(default_factory=lambda: np.empty((0, 4)))
 
     def instances(self) -> Instances:
         return Instances(

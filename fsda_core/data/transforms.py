@@ -107,10 +107,10 @@ def scale_hsv(sample: Sample, gains: np.ndarray) -> Sample:
 def flip(sample: Sample, horizontal: bool) -> Sample:
     axis = 1 if horizontal else 0
     edges = [0, 2] if horizontal else [1, 3]
-    boxes, areas = sample.boxes.copy(), sample.shot_areas.copy()
+    boxes, areas = sample.boxes.copy(), sample.open_areas.copy()
     for corners in (boxes, areas):
         corners[:, edges] = sample.image.shape[axis] - corners[:, edges[::-1]]
-    return replace(sample, image=cv2.flip(sample.image, axis), boxes=boxes, shot_areas=areas)
+    return replace(sample, image=cv2.flip(sample.image, axis), boxes=boxes, open_areas=areas)
 
 
 def resized(image: np.ndarray, width: int, height: int) -> np.ndarray:
@@ -128,7 +128,7 @@ def _moved(
     """The labels alone. `scale` is a number or, like `offset`, x and y."""
     boxes, areas = (
         (corners.reshape(-1, 2) * scale + offset).reshape(-1, 4)
-        for corners in (sample.boxes, sample.shot_areas)
+        for corners in (sample.boxes, sample.open_areas)
     )
     return Sample(sample.image, boxes, sample.classes, sample.domains, areas)
 
@@ -142,7 +142,7 @@ def _cropped(sample: Sample, image: np.ndarray) -> Sample:
         & (sides.prod(1) > _MIN_VISIBLE_SHARE * whole_sides.prod(1))
         & (sides.max(1) < _MAX_ASPECT_RATIO * sides.min(1))
     )
-    return Sample(image, boxes[keep], sample.classes[keep], sample.domains[keep], sample.shot_areas)
+    return Sample(image, boxes[keep], sample.classes[keep], sample.domains[keep], sample.open_areas)
 
 
 def _combined(image: np.ndarray, samples: Sequence[Sample]) -> Sample:
@@ -151,5 +151,5 @@ def _combined(image: np.ndarray, samples: Sequence[Sample]) -> Sample:
         np.concatenate([sample.boxes for sample in samples]),
         np.concatenate([sample.classes for sample in samples]),
         np.concatenate([sample.domains for sample in samples]),
-        np.concatenate([sample.shot_areas for sample in samples]),
+        np.concatenate([sample.open_areas for sample in samples]),
     )

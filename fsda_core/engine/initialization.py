@@ -32,16 +32,23 @@ def initialize_detector(cfg: CfgNode, datasets: Sequence[Dataset]) -> Detector:
     return detector
 
 
-def untrained_parameters(cfg: CfgNode, detector: Detector) -> set[nn.Parameter]:
-    """Those that :func:`initialize_detector` leaves wholly random."""
+def learning_rate_factors(cfg: CfgNode, detector: Detector) -> dict[nn.Parameter, float]:
+    """Each parameter's multiple of the learning rate. Those not listed have 1."""
+    solver = cfg.SOLVER
     if cfg.MODEL.WEIGHTS:
-        return set()
+        # Early layers must follow a new camera's colours and textures. Late ones know objects,
+        # and a few hundred images make them forget.
+        first, last = solver.BACKBONE_LR_FACTORS
+        layers = list(detector.backbone.parameters())
+        factors = {p: first * (last / first) ** (i / len(layers)) for i, p in enumerate(layers)}
+        return factors | dict.fromkeys(detector.head_parameters(), solver.HEAD_LR_FACTOR)
     backbone = _imagenet_backbone(cfg, detector)
-    return set(detector.parameters()) - set(backbone.pretrained_parameters() if backbone else ())
+    trained = set(backbone.pretrained_parameters() if backbone else ())
+    return {p: solver.UNTRAINED_LR_FACTOR for p in detector.parameters() if p not in trained}
 
 
 def _imagenet_backbone(cfg: CfgNode, detector: Detector) -> ImageNetBackbone | None:
-    backbone = detector.network.backbone
+    backbone = detector.backbone
     return (
         backbone if isinstance(backbone, ImageNetBackbone) and cfg.MODEL.TIMM.PRETRAINED else None
     )

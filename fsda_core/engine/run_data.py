@@ -1,7 +1,7 @@
 """The data sets of a run, read and checked against each other before anything trains."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 
 from detectron2.config import CfgNode
@@ -11,7 +11,7 @@ from ..data.classes import merge_classes, missing_classes
 from ..data.commands import unused_mappings
 from ..data.images import require_readable
 from ..data.intensity import comparable, range_of, with_range
-from ..data.overlap import require_disjoint
+from ..data.overlap import require_disjoint, without_images_of
 from ..errors import UserError, some_of
 from ..evaluation import load_test_set
 from ..log import logger
@@ -29,6 +29,7 @@ class RunData:
     shots: list[Dataset]
     tests: list[Dataset]
     target: Dataset | None = None
+    unlabelled: list[Dataset] = field(default_factory=list)
 
     @classmethod
     def load(cls, cfg: CfgNode) -> "RunData":
@@ -38,7 +39,9 @@ class RunData:
         data = cls(source, shots, [], next(iter(shots or source), None))
         data.record_pixel_range(cfg := cfg.clone())
         data = replace(data, tests=[load_test_set(name, cfg) for name in cfg.DATASETS.TEST])
-        for role, datasets in (("Source", source), ("Shots", shots), ("Test", data.tests)):
+        data = replace(data, unlabelled=[data._unlabelled(n, cfg) for n in cfg.DATASETS.UNLABELLED])
+        roles = {"Source": source, "Shots": shots, "Images": data.unlabelled, "Test": data.tests}
+        for role, datasets in roles.items():
             for dataset in datasets:
                 logger.info(f"{role:<6} {dataset.summary()}")
                 if white := range_of([dataset]):
@@ -60,7 +63,7 @@ class RunData:
         ]:
             require_disjoint(*pair)
         self._check_box_sizes(cfg.INPUT.MAX_SIZE_TRAIN)
-        sets = (*self.source, *self.shots, *self.tests)
+        sets = (*self.source, *self.shots, *self.unlabelled, *self.tests)
         require_readable([record for dataset in sets for record in dataset.records])
 
     def record_pixel_range(self, cfg: CfgNode) -> None:
@@ -81,6 +84,19 @@ class RunData:
                 raise UserError(f"This config trains on {name} images: set DATASETS.{key}.")
             sets[Domain[name.upper()]] = datasets
         return sets
+
+    def _unlabelled(self, name: str, cfg: CfgNode) -> Dataset:
+        """Users keep a domain's images in one folder, with those that they have labelled."""
+        whole = _without_labels(load_dataset(name, Role.IMAGES, cfg))
+        dataset = without_images_of(whole, [*self.source, *self.shots, *self.tests])
+        if not dataset.records:
+            raise UserError(
+                f"Every image in {name} is in the source, the shots or the test set. Give other "
+                "images of the target domain as the unlabelled ones."
+            )
+        if left_out := len(whole.records) - len(dataset.records):
+            logger.info(f"Leaving out the {left_out} images of {name} that the other sets have.")
+        return tiling.at_scale(dataset, self.target and tiling.scale_of(self.target))
 
     def _check_classes(self) -> None:
         source, shots = labelled_classes(self.source), labelled_classes(self.shots)

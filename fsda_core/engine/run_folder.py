@@ -11,6 +11,7 @@ from detectron2.config import CfgNode
 
 from ..checkpoint import Checkpoint, read_checkpoint, save_checkpoint
 from ..config import flatten, read_file
+from ..config.checks import DATA_KEYS
 from ..config.merge import as_lists
 from ..data import Dataset, Domain
 from ..data.dataset import objects
@@ -28,16 +29,13 @@ FREE_KEYS = (
     "OUTPUT_DIR",
     "MODEL.WEIGHTS",
     "MODEL.DEVICE",
-    "DATASETS.TRAIN",
-    "DATASETS.SHOTS",
-    "DATASETS.TEST",
+    *DATA_KEYS,
     "DATASETS.CLASS_MAP",
     "DATALOADER.NUM_WORKERS",
     "DATALOADER.CACHE_MB",
     "SOLVER.CHECKPOINT_PERIOD",
     "SOLVER.PRECISION",
-    "TEST.EVAL_PERIOD",
-    "TEST.DETECTIONS_PER_IMAGE",
+    "TEST.",
 )
 
 
@@ -140,7 +138,7 @@ def input_digest(weights: str, training_sets: Mapping[Domain, Sequence[Dataset]]
                         (os.path.basename(file), record["width"], record["height"], boxes)
                     ).encode()
                 )
-                if domain == Domain.TARGET:  # the source may be too large to read twice
+                if domain == Domain.TARGET:  # the others may be too large to read twice
                     digest.update(Path(file).read_bytes())
     return f"sha256:{digest.hexdigest()}"
 

@@ -1,19 +1,19 @@
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 from detectron2.config import CfgNode
 from torch import nn, optim
 
 
 def build_optimizer(
-    cfg: CfgNode, model: nn.Module, untrained: Iterable[nn.Parameter] = ()
+    cfg: CfgNode, model: nn.Module, factors: Mapping[nn.Parameter, float]
 ) -> optim.Optimizer:
     """Each group's `lr_factor` is its multiple of :func:`learning_rate`."""
-    solver, untrained = cfg.SOLVER, set(untrained)
+    solver = cfg.SOLVER
     by_setting = defaultdict(list)
     for parameter in filter(lambda p: p.requires_grad, model.parameters()):
-        factor = solver.UNTRAINED_LR_FACTOR if parameter in untrained else 1.0
+        factor = factors.get(parameter, 1.0)
         by_setting[factor, solver.WEIGHT_DECAY if parameter.ndim > 1 else 0.0].append(parameter)
     groups = [
         {"params": parameters, "lr_factor": factor, "weight_decay": decay}

@@ -11,7 +11,7 @@ from ..config.machine import training_dtype
 from ..data.batches import Batch
 from ..modeling import Detector
 from .ema import MovingAverage
-from .initialization import untrained_parameters
+from .initialization import learning_rate_factors
 from .scalars import put_later
 from .solver import build_optimizer, learning_rate
 
@@ -22,7 +22,7 @@ class TrainingStep:
     def __init__(self, cfg: CfgNode, model: nn.Module, detector: Detector) -> None:
         self.cfg, self.model, self.device = cfg, model, detector.device
         self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        self.optimizer = build_optimizer(cfg, model, untrained_parameters(cfg, detector))
+        self.optimizer = build_optimizer(cfg, model, learning_rate_factors(cfg, detector))
         self.average = MovingAverage(detector, cfg.SOLVER.EMA.DECAY, cfg.SOLVER.EMA.RAMP_ITERS)
         self.dtype = training_dtype(cfg)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)

@@ -16,10 +16,10 @@ from torch import nn
 
 from ..checkpoint import Checkpoint, read_checkpoint
 from ..config import complete_config, get_cfg, merge_overrides, merge_values, read_file
-from ..config.checks import warn_of_unread_keys
+from ..config.checks import DATA_KEYS, warn_of_unread_keys
 from ..config.machine import leaves_gpu_unused, loader_workers
 from ..data import Domain
-from ..data.batches import Augmentation, Batch, Batches, batch_counts
+from ..data.batches import Augmentation, Batch, Batches, batch_counts, uses_unlabelled
 from ..data.classes import find_classes, missing_classes
 from ..data.dataset import to_coco
 from ..data.pool import ImagePool
@@ -35,6 +35,7 @@ from . import run_folder
 from .gathering import copy_buffers_from_first
 from .initialization import initialize_detector
 from .launch import locked_by_group
+from .mean_teacher import MeanTeacher
 from .progress import Progress
 from .pseudo_labels import pseudo_label
 from .run_data import RunData, labelled_classes
@@ -52,7 +53,11 @@ class Trainer(TrainerBase):
     """
 
     # Keys and sections that matter only with shots. A source stage resumes whatever they say.
-    TARGET_KEYS: tuple[str, ...] = ("DATASETS.PSEUDO_LABELS", "DATALOADER.TARGET_SHARE")
+    TARGET_KEYS: tuple[str, ...] = (
+        "DATASETS.PSEUDO_LABELS",
+        "DATALOADER.TARGET_SHARE",
+        "MEAN_TEACHER",
+    )
     # Those that never matter to this trainer.
     FREE_KEYS: tuple[str, ...] = ()
 
@@ -110,6 +115,8 @@ class Trainer(TrainerBase):
         cfg.DATASETS.PSEUDO_LABELS.ENABLED = not all(dataset.labelled for dataset in datasets)
         if cfg.DATASETS.PSEUDO_LABELS.ENABLED and not cfg.MODEL.FROM_SOURCE_MODEL:
             raise UserError("Shots without labels need a source detector: MODEL.FROM_SOURCE_MODEL.")
+        if uses_unlabelled(cfg):
+            self.training_sets[Domain.UNLABELLED] = self.data.unlabelled
 
         # From both domains in every stage, so that all methods are scored under one cap.
         most_boxes = max(dataset.most_boxes() for dataset in (*self.data.source, *self.data.shots))
@@ -181,7 +188,10 @@ class Trainer(TrainerBase):
 
     def stream_batches(self) -> Generator[Batch, None, None]:
         steps = range(self.start_iter, self.cfg.SOLVER.MAX_ITER)
-        return self._build_batches().stream(steps, loader_workers(self.cfg))
+        teacher = uses_unlabelled(self.cfg) and MeanTeacher(self.cfg, self.step.average.model)
+        with closing(self._build_batches().stream(steps, loader_workers(self.cfg))) as batches:
+            for step, batch in zip(steps, batches, strict=True):
+                yield teacher(batch, step, comm.get_rank()) if teacher else batch
 
     def _read_losses(self) -> None:
         try:
@@ -206,7 +216,7 @@ class Trainer(TrainerBase):
             cfg.DATASETS.CLASS_MAP = str(Path(cfg.DATASETS.CLASS_MAP).expanduser().absolute())
         if cfg.MODEL.WEIGHTS and Path(cfg.MODEL.WEIGHTS).exists():
             cfg.MODEL.WEIGHTS = str(Path(cfg.MODEL.WEIGHTS).absolute())
-        for key in ("TRAIN", "SHOTS", "TEST"):
+        for key in (name.removeprefix("DATASETS.") for name in DATA_KEYS):
             cfg.DATASETS[key] = tuple(map(absolute_name, cfg.DATASETS[key]))
 
     def _require_one_start(self) -> None:

@@ -3,10 +3,11 @@
 from .coco import Scores, coco_results, coco_scores
 from .evaluate import evaluate, load_test_set
 from .inference import detect, detect_image
-from .voc import voc07_scores
+from .voc import all_point_scores, voc07_scores
 
 __all__ = [
     "Scores",
+    "all_point_scores",
     "coco_results",
     "coco_scores",
     "detect",

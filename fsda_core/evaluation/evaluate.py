@@ -12,7 +12,7 @@ from ..log import logger
 from ..modeling import Detector
 from .coco import Scores, coco_results, coco_scores
 from .inference import detect
-from .voc import voc07_scores
+from .voc import all_point_scores, voc07_scores
 
 
 def load_test_set(data: str, cfg: CfgNode | None = None) -> Dataset:
@@ -44,6 +44,8 @@ def evaluate(
         detections = [shards[i % processes][i // processes] for i in range(len(dataset.records))]
         scores = coco_scores(dataset, detections, detector.classes, cap)
         scores |= voc07_scores(dataset, detections, detector.classes)
+        if cfg.TEST.ALL_POINT_AP50:
+            scores |= all_point_scores(dataset, detections, detector.classes)
         name = Path(dataset.name.partition("::")[0]).absolute().stem
         while name in results:
             name += f"-{len(results) + 1}"
@@ -51,7 +53,7 @@ def evaluate(
         found = coco_results(dataset, detections, detector.classes)
         write_json(folder / name / "coco_instances_results.json", found)
         write_json(folder / name / "scores.json", scores, indent=2)
-        figures = "  ".join(f"{key} {scores[key]:.2f}" for key in ("AP", "AP50", "AP75", "VOC07"))
+        figures = "  ".join(f"{key} {value:.2f}" for key, value in scores.items() if "-" not in key)
         logger.info(f"{name}: {figures}  (up to {cap} detections an image)")
     return results
 

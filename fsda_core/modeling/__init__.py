@@ -1,9 +1,18 @@
 """The plain detectors. Importing this package registers them with Detectron2."""
 
+from . import timm_fpn  # noqa: F401
 from .build import build_detector, detector_type
-from .detector import Detector
+from .detector import Detector, SplitDetector
 from .imagenet import ImageNetBackbone
 from .ssd import SSD
 from .yolo import YOLOv5
 
-__all__ = ["SSD", "Detector", "ImageNetBackbone", "YOLOv5", "build_detector", "detector_type"]
+__all__ = [
+    "SSD",
+    "Detector",
+    "ImageNetBackbone",
+    "SplitDetector",
+    "YOLOv5",
+    "build_detector",
+    "detector_type",
+]

@@ -6,11 +6,14 @@ from ..config import require
 from .detector import Detector
 from .detectron2_detector import Detectron2Detector
 from .fusion import use_cpu_kernels
+from .rcnn import RCNNDetector
 
 
 def detector_type(cfg: CfgNode) -> type[Detector]:
     name = cfg.MODEL.META_ARCHITECTURE
     require(cfg, "MODEL.META_ARCHITECTURE", name in META_ARCH_REGISTRY, "a registered detector")
+    if name == "GeneralizedRCNN":
+        return RCNNDetector
     kind = META_ARCH_REGISTRY.get(name)
     return kind if isinstance(kind, type) and issubclass(kind, Detector) else Detectron2Detector
 
@@ -20,7 +23,7 @@ def build_detector(cfg: CfgNode) -> Detector:
     registered = cfg.MODEL.BACKBONE.NAME in BACKBONE_REGISTRY
     require(cfg, "MODEL.BACKBONE.NAME", registered, "a registered backbone")
     require(cfg, "MODEL.CLASSES", bool(cfg.MODEL.CLASSES), "the names of the detector's classes")
-    if detector_type(cfg) is Detectron2Detector:
-        return Detectron2Detector(cfg)
+    if issubclass(kind := detector_type(cfg), Detectron2Detector):
+        return kind(cfg)
     require(cfg, "INPUT.FORMAT", cfg.INPUT.FORMAT == "RGB", "'RGB'")
     return use_cpu_kernels(build_model(cfg).to(memory_format=torch.channels_last))

@@ -7,11 +7,13 @@ from typing import Any, ClassVar
 import torch
 from detectron2.config import CfgNode
 from detectron2.modeling import Backbone
+from detectron2.structures import Instances
 from torch import Tensor, nn
 
 from ..data import Dataset
 from ..data.batches import Augmentation
 from ..data.pool import ImagePool
+from ..data.sample import Unlabelled
 
 Inputs = Sequence[dict[str, Any]]
 
@@ -80,3 +82,25 @@ class Detector(nn.Module, ABC):
     def class_outputs(self, classes: Sequence[int]) -> dict[nn.Parameter, Tensor]:
         """For each parameter that has rows of single classes, a mask of those of `classes`."""
         raise NotImplementedError
+
+
+class SplitDetector(Detector):
+    """One whose training step comes in two halves, so that a method can work between them."""
+
+    @abstractmethod
+    def extract_features(self, batched_inputs: Inputs) -> dict[str, Tensor]:
+        """The backbone's maps of a training batch, padded only right and below: boxes hold."""
+
+    @abstractmethod
+    def losses(
+        self,
+        features: dict[str, Tensor],
+        instances: Sequence[Instances],
+        image_weights: Tensor | None = None,
+        unlabelled: Sequence[Unlabelled | None] = (),
+    ) -> dict[str, Tensor]:
+        """
+        Args:
+            instances: may weigh each box with `gt_cls_weight` and `gt_box_weight`, from 0 to 1.
+            image_weights: `[N]`, 0 or 1. An image with 0 teaches nothing, not even background.
+        """

@@ -2,7 +2,7 @@ import copy
 from collections.abc import Sequence
 
 from detectron2.config import CfgNode
-from detectron2.modeling import build_model
+from detectron2.modeling import Backbone, build_model
 from torch import Tensor, nn
 
 from ..config import require
@@ -16,7 +16,7 @@ from .ssd.augmentation import SSDAugmentation
 
 class Detectron2Detector(Detector):
     """
-    Any other meta-architecture in Detectron2's registry, such as Faster R-CNN. It needs a
+    Any other meta-architecture in Detectron2's registry, such as RetinaNet. It needs a
     `backbone` and `preprocess_image`, as all of Detectron2's own have. Its checkpoint is the
     wrapped model's, so `DefaultPredictor` loads it.
     """
@@ -41,6 +41,8 @@ class Detectron2Detector(Detector):
 
     @classmethod
     def fit_config(cls, cfg: CfgNode, datasets: Sequence, source: CfgNode | None) -> None:
+        if not cfg.MODEL.WEIGHTS:
+            _head_config(cfg).NUM_CLASSES = len(cfg.MODEL.CLASSES)
         if source and (new := missing_classes(cfg.MODEL.CLASSES, source.MODEL.CLASSES)):
             raise UserError(
                 f"The detector has no {some_of(new)}, and fsda adds classes only to YOLOv5 and "
@@ -50,6 +52,10 @@ class Detectron2Detector(Detector):
     @property
     def network(self) -> nn.Module:
         return self.model
+
+    @property
+    def backbone(self) -> Backbone:  # type: ignore[override]
+        return self.model.backbone
 
     @property
     def max_detections(self) -> int:
@@ -90,5 +96,9 @@ class Detectron2Detector(Detector):
 
 
 def num_classes(cfg: CfgNode) -> int:
+    return _head_config(cfg).NUM_CLASSES
+
+
+def _head_config(cfg: CfgNode) -> CfgNode:
     retinanet = cfg.MODEL.META_ARCHITECTURE == "RetinaNet"
-    return (cfg.MODEL.RETINANET if retinanet else cfg.MODEL.ROI_HEADS).NUM_CLASSES
+    return cfg.MODEL.RETINANET if retinanet else cfg.MODEL.ROI_HEADS

@@ -4,6 +4,9 @@ from tabulate import tabulate
 
 from ..evaluation import Scores
 
+# The row of the detector before any adaptation.
+SOURCE_ONLY = "source-only"
+
 
 def score_table(results: Mapping[str, Scores], reference: str) -> str:
     """One row a method, with its gain over the `reference` row."""

@@ -24,7 +24,7 @@ def two_objects(second_box=(40, 40, 64, 64), classes=(0, 0)):
 @pytest.fixture
 def augment(tmp_path):
     records = {}
-    for domain in Domain:
+    for domain in (Domain.SOURCE, Domain.TARGET):
         pixels = np.zeros((192, 256, 3), np.uint8)
         pixels[40:120, 60:160, domain] = 255
         Image.fromarray(pixels).save(file := tmp_path / f"{domain.name}.png")
@@ -58,7 +58,7 @@ def test_boxes_fit_their_objects_and_keep_their_domain(augment, exchange, flip):
             assert abs(around.any(0).sum() - (box[2] - box[0])) < 1.5
             assert abs(around.any(1).sum() - (box[3] - box[1])) < 1.5
             domains.add(domain)
-    assert domains == set(Domain)
+    assert domains == {Domain.SOURCE, Domain.TARGET}
 
 
 def test_reallocation_keeps_both_images_boxes_with_their_domains(augment):
@@ -69,6 +69,15 @@ def test_reallocation_keeps_both_images_boxes_with_their_domains(augment):
         for (x0, y0, x1, y1), domain in zip(sample.boxes, sample.domains, strict=True):
             pixel = sample.image[int((y0 + y1) / 2), int((x0 + x1) / 2)]
             assert pixel[domain] > pixel[2]
+
+
+def test_crowded_scenes_are_not_blended(augment):
+    plain = augment("INPUT.MIXUP_PROB", 0)
+    limited = augment("INPUT.MIXUP_PROB", 1, "INPUT.MIXUP_MAX_BOXES", 2)
+    blended = [len(b.boxes) > len(a.boxes) for a, b in zip(plain, limited, strict=True)]
+    crowded = [len(sample.boxes) > 2 for sample in plain]
+    assert any(blended) and any(crowded)
+    assert not any(map(min, blended, crowded))
 
 
 @pytest.mark.parametrize(

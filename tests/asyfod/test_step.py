@@ -6,6 +6,7 @@ from detectron2.utils.events import EventStorage
 
 from asyfod import AsyFOD
 from asyfod.embedding import InstanceEmbedder
+from asyfod.masking import Masking
 from fsda_core.data import Domain
 from fsda_core.engine.scalars import read_scalars
 from tests.helpers import instances, tiny_config, tiny_detector
@@ -20,9 +21,9 @@ def storage():
         yield opened
 
 
-def build(*overrides, method="asyfod", classes=("a", "b"), shot_classes=(0, 1)):
+def build(*overrides, method="asyfod-paper", classes=("a", "b"), shot_counts=(1, 1)):
     detector = tiny_detector(list(classes))
-    return AsyFOD(tiny_config(method, *overrides), detector, shot_classes).train()
+    return AsyFOD(tiny_config(method, *overrides), detector, shot_counts).train()
 
 
 def image(domain, classes=(0,)):
@@ -93,6 +94,15 @@ def test_each_row_of_table_7_trains_on_its_instances(masking, classified, regres
     assert images_reached(losses["loss_box"], batch) == regressed
 
 
+@pytest.mark.parametrize(("half", "weights"), [(0, [0, 0]), (10, [10 / 11, 10 / 40])])
+def test_the_source_gives_way_as_far_as_the_shots_have_boxes(half, weights):
+    images = [instances([BOX] * 2, [0, 1]), instances([]), instances([BOX] * 2, [1, 0])]
+    Masking("both", [1, 30], half)(images, torch.tensor([True, False, True, False]))
+    for field in ("gt_cls_weight", "gt_box_weight"):
+        found = torch.cat([image.get(field) for image in images]).tolist()
+        assert found == pytest.approx([weights[0], 1, weights[1], 1])
+
+
 def test_a_target_box_in_a_source_image_is_never_masked():
     model, batch = build(), batch_with_one_similar()
     batch[0]["instances"].gt_domain[0] = TARGET
@@ -100,7 +110,7 @@ def test_a_target_box_in_a_source_image_is_never_masked():
 
 
 def test_a_class_missing_from_the_shots_is_classified_and_not_aligned():
-    model, batch = build(shot_classes=[0]), batch_with_one_similar()
+    model, batch = build(shot_counts=[1, 0]), batch_with_one_similar()
     batch[0] = image(SOURCE, classes=[1])
     losses = independent_images(model, batch)(batch)
     assert images_reached(losses["loss_cls"], batch) == [0, 2, 5, 6]

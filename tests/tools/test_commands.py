@@ -11,7 +11,6 @@ import torch
 import yaml
 from detectron2.config import get_cfg
 from detectron2.engine import DefaultPredictor
-from fsda_tools.cli import main
 from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
@@ -25,21 +24,13 @@ from tests.helpers import (
     TINY_BATCH,
     TINY_MODEL,
     edited_labels,
+    error_of,
     foreign_module,
+    fsda,
     same_weights,
     save_foreign,
     shared,
 )
-
-
-def fsda(*arguments):
-    main([str(argument) for argument in arguments])
-
-
-def error_of(*arguments):
-    with pytest.raises(SystemExit) as stopped:
-        fsda(*arguments)
-    return stopped.value.code
 
 
 def new_process(script, *arguments):
@@ -80,7 +71,10 @@ def test_adapt_compares_methods_that_differ_only_in_their_own_keys(compared):
     differing = {key for c in configs.values() for key in c if c[key] != configs["joint"][key]}
     assert differing == {
         "ASYFOD.ENABLED",
+        "ASYFOD.IN_FEATURE",
+        "ASYFOD.DIVISION.PER_CLASS",
         "ASYFOD.ALIGNMENT.ALPHA",
+        "ASYFOD.HALF_WEIGHT_BOXES",
         "ACROFOD.FILTER_ENABLED",
         "DATALOADER.DOMAINS",
         "DATASETS.PSEUDO_LABELS.SUPERVISED",

@@ -2,16 +2,11 @@ import json
 import shutil
 
 import pytest
-from fsda_tools.cli import main
 from PIL import Image
 
 from fsda_core.data import load_dataset
-from tests.helpers import TINY_BATCH, TINY_MODEL
+from tests.helpers import TINY_BATCH, TINY_MODEL, fsda
 from tests.label_writers import CLASSES, Scene, Writer, random_scenes
-
-
-def fsda(*arguments):
-    main(list(map(str, arguments)))
 
 
 def test_check_lists_every_problem_at_once(tmp_path, capsys):

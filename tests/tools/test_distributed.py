@@ -15,6 +15,7 @@ from detectron2.engine.launch import _find_free_port
 from detectron2.utils.events import EventStorage
 
 from asyfod import AsyFOD, AsyFODTrainer
+from fsda_core.data import load_dataset
 from fsda_core.engine import evaluate_checkpoint
 from tests.helpers import TINY_BATCH, same_weights, tiny_detector
 
@@ -86,9 +87,9 @@ def test_division_and_alignment_are_those_of_one_process_with_all_instances(one_
     instances = [image for part in parts for image in part["instances"]]
     masks = torch.cat([image.gt_cls_weight for image in instances])
     embeddings = torch.cat([part["embeddings"] for part in parts]).requires_grad_()
-    model = AsyFOD(
-        AsyFODTrainer.load_config(one_machine / "config.yaml"), tiny_detector(["a"]), [0, 1, 2]
-    )
+    cfg = AsyFODTrainer.load_config(one_machine / "config.yaml")
+    counts = load_dataset(cfg.DATASETS.SHOTS[0]).box_counts()
+    model = AsyFOD(cfg, tiny_detector(["a"]), [counts[name] for name in cfg.MODEL.CLASSES])
     with EventStorage():
         model.adapt(embeddings, instances).backward()
     assert torch.equal(masks, torch.cat([image.gt_cls_weight for image in instances]))

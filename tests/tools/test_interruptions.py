@@ -9,14 +9,13 @@ import sys
 
 import pytest
 import torch
-from fsda_tools.cli import main
 
 from asyfod import AsyFODTrainer
 from fsda_core.checkpoint import read_checkpoint
 from fsda_core.engine.step import TrainingStep
 from sffsda.label_head import fitting
 from sffsda.stylegan2.trainer import GanTrainer
-from tests.helpers import QUICK_FACTORY, TINY_BATCH, TINY_MODEL, faster_rcnn_run, same_weights
+from tests.helpers import QUICK_FACTORY, TINY_BATCH, TINY_MODEL, faster_rcnn_run, fsda, same_weights
 
 # Forks, so that the imports are paid once. The unbroken run gives the scale of the random moments.
 KILLER = """
@@ -40,10 +39,6 @@ random.seed(0)
 endings = [run("killed", random.uniform(0, duration / 6)) for _ in range(20)]
 print(endings.count(-signal.SIGKILL), endings.count(0), run("killed"))
 """
-
-
-def fsda(*arguments):
-    main(list(map(str, arguments)))
 
 
 def ending_of(*arguments):

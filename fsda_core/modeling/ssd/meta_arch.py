@@ -113,7 +113,7 @@ class SSD(Detector):
                     unlabelled, Boxes(cpu_priors).get_centers(), len(self.classes)
                 )
                 covered, classes = (send(mask, self.device) for mask in masks)
-                allowed = covered[..., None] & classes
+                allowed = covered[..., None] & classes[:, None]
             return multibox_loss(logits, deltas, priors, instances, allowed)
         results = []
         for inputs, scores, delta in zip(batched_inputs, logits.softmax(2), deltas, strict=True):

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 from detectron2.config import CfgNode
 
@@ -14,6 +16,7 @@ class YoloAugmentation:
         self.size = pool.long_side
         self.mosaic_prob = cfg.INPUT.MOSAIC_PROB
         self.mixup_prob = cfg.INPUT.MIXUP_PROB
+        self.mixup_max_boxes = cfg.INPUT.MIXUP_MAX_BOXES or math.inf
         self.scale_jitter = cfg.INPUT.SCALE_JITTER
         self.shift_jitter = cfg.INPUT.SHIFT_JITTER
         self.hsv_jitter = cfg.INPUT.HSV_JITTER
@@ -22,7 +25,7 @@ class YoloAugmentation:
     def __call__(self, first: Sample, domain: Domain, rng: np.random.Generator) -> Sample:
         """Build a training image around `first`, an image of `domain`."""
         sample = self._scene(first, domain, rng)
-        if rng.random() < self.mixup_prob:
+        if rng.random() < self.mixup_prob and len(sample.boxes) <= self.mixup_max_boxes:
             other = self._scene(self.draw_companion(domain, rng), domain, rng)
             sample = transforms.mixup(sample, other, weight=rng.beta(8, 8))
         sample = transforms.scale_hsv(sample, 1 + rng.uniform(-1, 1, 3) * self.hsv_jitter)

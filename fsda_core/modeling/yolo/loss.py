@@ -161,8 +161,8 @@ def _background_weights(
     centres = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), dim=-1)
     covered, classes = unlabelled_masks(unlabelled, centres, logits.shape[4] - FIRST_CLASS)
     best = logits[..., FIRST_CLASS:].argmax(-1)
-    spared = send(covered, logits.device)[:, None] & send(classes, logits.device)[best]
-    return (~spared).flatten(1).float()
+    open_class = send(classes, logits.device).gather(1, best.flatten(1)).view_as(best)
+    return (~(send(covered, logits.device)[:, None] & open_class)).flatten(1).float()
 
 
 def _objectness_loss(

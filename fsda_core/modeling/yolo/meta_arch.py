@@ -17,7 +17,7 @@ from ...data.pool import ImagePool
 from ...data.sample import Unlabelled
 from ...data.transforms import PADDING_GREY
 from ...devices import send
-from ..detector import Detector, Inputs
+from ..detector import Inputs, SplitDetector
 from .anchor_config import anchors_from_config, choose_anchors
 from .augmentation import YoloAugmentation
 from .head import FIRST_CLASS, YoloHead
@@ -31,13 +31,12 @@ _PREDICTION_NMS = 0.45
 
 
 @META_ARCH_REGISTRY.register()
-class YOLOv5(Detector):
-    """A wrapper that needs the feature maps calls :meth:`extract_features`, then :meth:`losses`."""
-
+class YOLOv5(SplitDetector):
     CONFIG_KEYS = (
         "MODEL.TIMM.NAME",
         *(f"MODEL.YOLO.{key}" for key in ("SIZE", "DEPTH", "WIDTH", "LAYOUT", "ACTIVATION")),
         *(f"MODEL.YOLO.{key}" for key in ("ANCHORS", "SCORE_THRESH_TEST", "NMS_THRESH_TEST")),
+        "MODEL.YOLO.BOX_VOTING",
         "INPUT.TILES.FRAME",
         "INPUT.TILES.OVERLAP",
     )
@@ -86,6 +85,7 @@ class YOLOv5(Detector):
                 yolo.SCORE_THRESH_TEST,
                 yolo.NMS_THRESH_TEST,
                 cfg.TEST.DETECTIONS_PER_IMAGE,
+                yolo.BOX_VOTING,
             ),
         }
 
@@ -143,7 +143,6 @@ class YOLOv5(Detector):
         return {p: chosen.repeat(len(p) // len(chosen)) for p in self.head.parameters()}
 
     def extract_features(self, batched_inputs: Inputs) -> dict[str, Tensor]:
-        """The backbone's maps of a training batch, padded only right and below: boxes hold."""
         images = [inputs["image"] for inputs in batched_inputs]
         size = [_round_up(max(image.shape[axis] for image in images)) for axis in (1, 2)]
         return self.backbone(self._to_canvas(images, size, top=0, left=0))
@@ -155,7 +154,6 @@ class YOLOv5(Detector):
         image_weights: Tensor | None = None,
         unlabelled: Sequence[Unlabelled | None] = (),
     ) -> dict[str, Tensor]:
-        """See :class:`YoloLoss` for the weights of boxes and images."""
         logits = self.head(self.neck(features))
         with torch.autocast(self.device.type, enabled=False):
             return self.loss(self.head, logits, instances, image_weights, unlabelled)

@@ -2,27 +2,27 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 
-from fsda_core.checkpoint import read_checkpoint
 from fsda_core.engine import RunData, locked_by_group, run_folder
 from fsda_core.errors import UserError
 from fsda_core.evaluation import Scores
 from fsda_core.files import write_json
 from fsda_core.log import logger
-from fsda_core.report import save_before_after, score_table
+from fsda_core.report import SOURCE_ONLY, save_before_after, score_table
 
-from .config import method_config_file
+from .stages import UNCHANGED, data_flags, source_flags, stage_config
 from .trainer import AsyFODTrainer
 
-SOURCE_ONLY = "source-only"
 BASELINES = ("finetune", "joint", "acrofod")
-_OUTPUTS = (*run_folder.OUTPUTS, "source", "baselines", "results.json", "before_after.jpg")
-# A run that takes no step only saves its source model in our format, and scores it.
-_UNCHANGED: dict[str, Any] = {"MODEL.FROM_SOURCE_MODEL": True, "SOLVER.MAX_ITER": 0}
+_SHOTS_ONLY = "shots-only"
+_OUTPUTS = (
+    *run_folder.OUTPUTS,
+    *("source", _SHOTS_ONLY, "baselines", "results.json", "before_after.jpg"),
+)
 
 
 def adapt(
@@ -31,6 +31,7 @@ def adapt(
     out: str | Path,
     *,
     test: str | Path | None = None,
+    unlabelled: str | Path | None = None,
     weights: str | Path | None = None,
     source_model: str | Path | None = None,
     method: str = "asyfod",
@@ -53,21 +54,13 @@ def adapt(
     out = Path(out).expanduser()
     if not (resume and run_folder.is_run(out / "source")):
         run_folder.require_no_outputs(out, resume, _OUTPUTS)
-    shared = {
-        "DATASETS.TRAIN": [str(source)],
-        "DATASETS.SHOTS": [str(shots)],
-        "DATASETS.TEST": None if test is None else [str(test)],
-        "DATASETS.CLASS_MAP": class_map,
-        "INPUT.MAX_SIZE_TRAIN": size,
-        "SEED": seed,
-    }
+    shared = data_flags(source, shots, test, unlabelled, class_map)
+    shared |= {"INPUT.MAX_SIZE_TRAIN": size, "SEED": seed}
 
-    def config(name: str, settings: dict[str, Any]) -> CfgNode:
-        given = {key: value for key, value in (shared | settings).items() if value is not None}
-        flags = [item for pair in given.items() for item in pair]
-        return AsyFODTrainer.load_config(method_config_file(name), overrides, flags)
+    def config(name: str, flags: dict[str, Any]) -> CfgNode:
+        return stage_config(name, shared | flags, overrides)
 
-    source_start = _source_start(weights, source_model, source_steps)
+    source_start = source_flags(weights, source_model, source_steps)
     source_cfg = config(SOURCE_ONLY, {"OUTPUT_DIR": out / "source", **source_start})
     if compare and not source_cfg.DATASETS.TEST:
         raise UserError("--compare needs --test: there is nothing else to compare the methods on.")
@@ -76,13 +69,14 @@ def adapt(
         # A resumed run keeps the baselines that it has, so that results.json loses no row.
         if name != method and (compare or (out / "baselines" / name).exists()):
             folders[name] = out / "baselines" / name
-    stages: dict[str, dict[str, Any]] = {
-        name: {"OUTPUT_DIR": folder, "SOLVER.MAX_ITER": steps}
-        | (_UNCHANGED if name == SOURCE_ONLY else {})
+    before, after = out / "source" / run_folder.FINAL_MODEL, out / run_folder.FINAL_MODEL
+    stages = [
+        stage
         for name, folder in folders.items()
-    }
+        for stage in _stages(name, folder, before, steps, bool(source_cfg.DATASETS.UNLABELLED))
+    ]
     # Loading the later configs now also finds their mistakes before the source stage trains.
-    steps_to_come = [config(name, settings).SOLVER.MAX_ITER for name, settings in stages.items()]
+    steps_to_come = [config(stage.method, stage.flags).SOLVER.MAX_ITER for stage in stages]
     data = RunData.load(source_cfg)
     results: dict[str, Scores] = {}
 
@@ -94,12 +88,11 @@ def adapt(
 
     with locked_by_group(out):
         run(SOURCE_ONLY, source_cfg)
-        before, after = out / "source" / run_folder.FINAL_MODEL, out / run_folder.FINAL_MODEL
         if not all(comm.all_gather(before.exists())):
             raise UserError(f"The stages share files, so every machine must see the same {out}.")
-        for name, settings in stages.items():
+        for stage in stages:
             steps_to_come.pop(0)
-            run(name, config(name, {**settings, "MODEL.WEIGHTS": before}))
+            run(stage.row, config(stage.method, {**stage.flags, "MODEL.WEIGHTS": stage.start}))
 
         if comm.is_main_process():
             if results:
@@ -117,31 +110,24 @@ def adapt(
     return results
 
 
-def _source_start(
-    weights: str | Path | None, source_model: str | Path | None, source_steps: int | None
-) -> dict[str, Any]:
-    if "" in (weights, source_model):
-        raise UserError("--weights or --source-model is empty. Give a file, or leave the flag out.")
-    if source_model is not None:
-        if weights is not None or source_steps is not None:
-            raise UserError(
-                "--source-model skips source training, so --weights and --source-steps cannot "
-                "apply. Leave out one or the others."
-            )
-        _require_yolo(source_model)
-        return {"MODEL.WEIGHTS": source_model, **_UNCHANGED}
-    if weights == "scratch":
-        return {"MODEL.BACKBONE.NAME": "build_yolov5_backbone", "SOLVER.MAX_ITER": source_steps}
-    if weights is not None:
-        _require_yolo(weights)
-    return {"MODEL.WEIGHTS": weights, "SOLVER.MAX_ITER": source_steps}
+class _Stage(NamedTuple):
+    row: str  # in results.json
+    method: str
+    start: Path
+    flags: dict[str, Any]
 
 
-def _require_yolo(file: str | Path) -> None:
-    if (
-        kind := read_checkpoint(file).settings.get("MODEL.META_ARCHITECTURE", "YOLOv5")
-    ) != "YOLOv5":
-        raise UserError(
-            f"{file} is a detector of the kind {kind}, and `fsda adapt` trains YOLOv5. Leave the "
-            "file out, or adapt it with `fsda factory run`."
-        )
+def _stages(
+    method: str, folder: Path, source_model: Path, steps: int | None, unlabelled: bool
+) -> list[_Stage]:
+    flags = {"OUTPUT_DIR": folder, "SOLVER.MAX_ITER": steps}
+    if method == SOURCE_ONLY:
+        return [_Stage(method, method, source_model, flags | UNCHANGED)]
+    if not unlabelled:
+        return [_Stage(method, method, source_model, flags)]
+    # The source model would be a poor teacher, so the shots come first.
+    first = flags | {"OUTPUT_DIR": folder / _SHOTS_ONLY, "DATASETS.UNLABELLED": []}
+    return [
+        _Stage(f"{method}, {_SHOTS_ONLY}", method, source_model, first),
+        _Stage(method, method, folder / _SHOTS_ONLY / run_folder.FINAL_MODEL, flags),
+    ]

@@ -22,7 +22,7 @@ class DomainMixAugmentation(YoloAugmentation):
         super().__init__(cfg, pool)
         self.box_exchange = cfg.INPUT.BOX_EXCHANGE
         # Shots that get no detection loss must stay out of the images that do.
-        can_cross = len(pool.records) == 2 and supervises_target(cfg)
+        can_cross = len(cfg.DATALOADER.DOMAINS) == 2 and supervises_target(cfg)
         self.cross_domain_prob = cfg.INPUT.CROSS_DOMAIN_PROB if can_cross else 0.0
         if not cfg.INPUT.STRONG_AUGMENTATION:
             self.mosaic_prob = self.mixup_prob = 0.0

@@ -4,6 +4,7 @@ from detectron2.config import CfgNode
 
 from fsda_core.config import add_core_config, require, require_choice, require_range
 from fsda_core.errors import UserError
+from fsda_core.modeling import SplitDetector, detector_type
 
 METHODS = ("asyfod", "asyfod-paper", "acrofod", "joint", "finetune", "source-only")
 
@@ -21,8 +22,9 @@ def add_asyfod_config(cfg: CfgNode) -> None:
     cfg.ASYFOD = CfgNode()
     # Division, alignment and masking. The baselines leave this off, whatever the keys below say.
     cfg.ASYFOD.ENABLED = False
-    # The backbone map that the projection g reads: "c3", "c4" or "c5" (strides 8, 16, 32).
-    cfg.ASYFOD.IN_FEATURE = "c5"
+    # The backbone map that the projection g reads. YOLOv5 has "c3", "c4" and "c5", at strides 8,
+    # 16 and 32. Empty: the coarsest, as in the paper.
+    cfg.ASYFOD.IN_FEATURE = ""
 
     cfg.ASYFOD.DIVISION = CfgNode()
     # "l2" (Eq. 4), "kmeans" (Eq. 5) or "gmm" (Eq. 6). Table 6.
@@ -50,6 +52,9 @@ def add_asyfod_config(cfg: CfgNode) -> None:
     # Which losses leave out the dissimilar instances: "classification" (strategy A of Table 7),
     # "both" (strategy B) or "none".
     cfg.ASYFOD.MASKING = "classification"
+    # A dissimilar instance has the weight h / (h + n), where the shots have n boxes of its class
+    # and this is h. The paper's masking is 0.
+    cfg.ASYFOD.HALF_WEIGHT_BOXES = 0
 
     # AcroFOD's directed optimisation: the share of a batch's source images, farthest from the
     # target's, that is left out of the loss.
@@ -85,11 +90,11 @@ def check_asyfod_config(cfg: CfgNode) -> None:
     if cfg.ASYFOD.ENABLED or cfg.ACROFOD.FILTER_ENABLED:
         both = len(cfg.DATALOADER.DOMAINS) == 2
         require(cfg, "DATALOADER.DOMAINS", both, "('source', 'target') for this method")
-        require_choice(cfg, "MODEL.META_ARCHITECTURE", ["YOLOv5"])
+        split = issubclass(detector_type(cfg), SplitDetector)
+        require(cfg, "MODEL.META_ARCHITECTURE", split, "'YOLOv5' or 'GeneralizedRCNN'")
 
 
 _CHOICES = {
-    "ASYFOD.IN_FEATURE": ("c3", "c4", "c5"),
     "ASYFOD.DIVISION.ESTIMATOR": ("l2", "kmeans", "gmm"),
     "ASYFOD.ALIGNMENT.SOURCE_SET": ("dissimilar", "similar", "source"),
     "ASYFOD.ALIGNMENT.TARGET_SET": ("similar+target", "target", "similar"),
@@ -103,6 +108,7 @@ _RANGES: dict[str, tuple[float, ...]] = {
     "ASYFOD.ALIGNMENT.ALPHA": (0,),
     "ASYFOD.ALIGNMENT.RAMP_FRACTION": (0, 1),
     "ASYFOD.ALIGNMENT.MAX_INSTANCES": (1,),
+    "ASYFOD.HALF_WEIGHT_BOXES": (0,),
     "ACROFOD.FILTER_SHARE": (0, 1),
     "INPUT.CROSS_DOMAIN_PROB": (0, 1),
 }

@@ -7,18 +7,19 @@ from detectron2.structures import Instances
 from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
 
+from fsda_core.config import require
 from fsda_core.data import Domain
 from fsda_core.devices import send
 from fsda_core.engine.gathering import gather_rows
 from fsda_core.engine.scalars import put_later
-from fsda_core.modeling import YOLOv5
+from fsda_core.modeling import SplitDetector
 
 from .alignment import Alignment
 from .config import supervises_target
 from .division import SourceDivider
 from .embedding import InstanceEmbedder
 from .image_filter import far_source_images
-from .masking import mask_dissimilar
+from .masking import Masking
 
 
 class AsyFOD(nn.Module):
@@ -33,14 +34,14 @@ class AsyFOD(nn.Module):
     def __init__(
         self,
         *,
-        detector: YOLOv5,
+        detector: SplitDetector,
         in_feature: str,
         embedder: InstanceEmbedder | None,
         divider: SourceDivider,
         alignment: Alignment,
         alpha: float,
         ramp_steps: int,
-        masking: str,
+        masking: Masking,
         filter_share: float,
         supervise_target: bool,
     ) -> None:
@@ -58,20 +59,24 @@ class AsyFOD(nn.Module):
 
     @classmethod
     def from_config(
-        cls, cfg: CfgNode, detector: YOLOv5, shot_classes: Sequence[int]
+        cls, cfg: CfgNode, detector: SplitDetector, shot_counts: Sequence[int]
     ) -> dict[str, Any]:
+        """`shot_counts`: how many boxes of each of the detector's classes the shots have."""
         method, division, alignment = cfg.ASYFOD, cfg.ASYFOD.DIVISION, cfg.ASYFOD.ALIGNMENT
-        shape = detector.backbone.output_shape()[method.IN_FEATURE]
+        shapes = detector.backbone.output_shape()
+        in_feature = method.IN_FEATURE or max(shapes, key=lambda name: shapes[name].stride)
+        require(cfg, "ASYFOD.IN_FEATURE", in_feature in shapes, f"one of {', '.join(shapes)}")
+        shape = shapes[in_feature]
         return {
             "detector": detector,
-            "in_feature": method.IN_FEATURE,
+            "in_feature": in_feature,
             "embedder": InstanceEmbedder(shape.channels, shape.stride) if method.ENABLED else None,
             "divider": SourceDivider(
                 division.ESTIMATOR,
                 division.BETA,
                 division.NUM_CLUSTERS,
                 division.PER_CLASS,
-                tuple(shot_classes),
+                tuple(index for index, count in enumerate(shot_counts) if count),
             ),
             "alignment": Alignment(
                 alignment.SOURCE_SET,
@@ -81,7 +86,7 @@ class AsyFOD(nn.Module):
             ),
             "alpha": alignment.ALPHA,
             "ramp_steps": round(alignment.RAMP_FRACTION * cfg.SOLVER.MAX_ITER),
-            "masking": method.MASKING,
+            "masking": Masking(method.MASKING, shot_counts, method.HALF_WEIGHT_BOXES),
             "filter_share": cfg.ACROFOD.FILTER_SHARE if cfg.ACROFOD.FILTER_ENABLED else 0.0,
             "supervise_target": supervises_target(cfg),
         }
@@ -111,9 +116,7 @@ class AsyFOD(nn.Module):
         embeddings, (classes, is_target), own = gather_rows(embeddings, [classes, is_target])
         division = self.divider(embeddings, classes, is_target)
         dissimilar = embeddings.new_zeros(len(classes), dtype=torch.bool)
-        mask_dissimilar(
-            instances, dissimilar.index_fill_(0, division.dissimilar, True)[own], self.masking
-        )
+        self.masking(instances, dissimilar.index_fill_(0, division.dissimilar, True)[own])
         discrepancy = self.alignment(embeddings, division)
 
         storage = get_event_storage()

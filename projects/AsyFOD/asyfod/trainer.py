@@ -1,13 +1,13 @@
+from collections import Counter
+
 from detectron2.config import CfgNode, get_cfg
 from torch import nn
 
 from fsda_core.data import Domain
 from fsda_core.data.batches import Augmentation
-from fsda_core.data.classes import find_classes
 from fsda_core.data.pool import ImagePool
 from fsda_core.engine import Trainer
-from fsda_core.engine.run_data import labelled_classes
-from fsda_core.modeling import Detector, YOLOv5
+from fsda_core.modeling import Detector, SplitDetector
 
 from .augmentation import DomainMixAugmentation
 from .config import add_asyfod_config, check_asyfod_config
@@ -31,13 +31,14 @@ class AsyFODTrainer(Trainer):
         check_asyfod_config(cfg)
 
     def build_training_model(self, detector: Detector) -> nn.Module:
-        if not isinstance(detector, YOLOv5):
+        if not isinstance(detector, SplitDetector):
             return detector
-        names = labelled_classes(self.training_sets.get(Domain.TARGET, []))
-        indices = [index for index in find_classes(names, detector.classes) if index is not None]
-        return AsyFOD(self.cfg, detector, indices)
+        shots = self.training_sets.get(Domain.TARGET, [])
+        records = (record for data in shots for record in data.records_for(detector.classes))
+        counts = Counter(box["category_id"] for r in records for box in r["annotations"])
+        return AsyFOD(self.cfg, detector, [counts[i] for i in range(len(detector.classes))])
 
     def build_augmentation(self, pool: ImagePool) -> Augmentation:
-        if not isinstance(self.detector, YOLOv5):
+        if not isinstance(self.detector, SplitDetector):
             return super().build_augmentation(pool)
         return DomainMixAugmentation(self.cfg, pool)

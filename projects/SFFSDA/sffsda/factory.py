@@ -17,7 +17,7 @@ from fsda_core.errors import UserError, some_of
 from fsda_core.evaluation import Scores, load_test_set
 from fsda_core.files import atomic_write, locked, require_unused, write_json
 from fsda_core.log import logger
-from fsda_core.report import class_table, save_before_after, score_table
+from fsda_core.report import SOURCE_ONLY, class_table, save_before_after, score_table
 
 from . import config
 from .adaptation import Guidance
@@ -29,7 +29,7 @@ from .stages import STAMP
 from .stylegan2 import Gan, load_gan
 from .stylegan2.run import GENERATOR_FILE
 
-SOURCE_ONLY, FACTORY = "source-only", "factory"
+FACTORY = "factory"
 _MODEL, _RESULTS, _PICTURE = run_folder.FINAL_MODEL, "results.json", "before_after.jpg"
 
 

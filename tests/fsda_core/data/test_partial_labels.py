@@ -13,13 +13,16 @@ from tests.helpers import edited_labels, instances, tiny_config, tiny_detector
 
 def test_yolo_spares_only_slots_in_a_shot_whose_best_class_is_unlabelled():
     detector = tiny_detector(["a", "b"])
-    logits = [torch.randn(2, 3, n, n, 7, requires_grad=True) for n in (8, 4, 2)]
+    logits = [torch.randn(3, 3, n, n, 7, requires_grad=True) for n in (8, 4, 2)]
     left_half = Unlabelled(torch.tensor([[0.0, 0, 32, 64]]), torch.tensor([1]))
-    losses = detector.loss(detector.head, logits, [instances([])] * 2, None, [left_half, None])
+    everything = Unlabelled(torch.tensor([[0.0, 0, 64, 64]]), torch.tensor([0, 1]))
+    areas = [left_half, None, everything]
+    losses = detector.loss(detector.head, logits, [instances([])] * 3, None, areas)
     losses["loss_obj"].backward()
     for level in logits:
         spared = level[..., 6] > level[..., 5]
         spared[1], spared[:, :, :, level.shape[3] // 2 :] = False, False
+        spared[2] = True
         assert torch.equal(level.grad[..., 4] == 0, spared)
 
 
@@ -54,4 +57,4 @@ def test_a_shots_area_follows_it_through_augmentation(scenes, source_run, tmp_pa
             [inputs.get("unlabelled")], labels.gt_boxes.get_centers(), 3
         )
         assert torch.equal(covered[0], labels.gt_domain == Domain.TARGET)
-        assert classes.tolist() == [False, *[bool(inputs.get("unlabelled"))] * 2]
+        assert classes[0].tolist() == [False, *[bool(inputs.get("unlabelled"))] * 2]

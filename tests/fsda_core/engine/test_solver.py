@@ -1,11 +1,13 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 
 from fsda_core.engine.ema import MovingAverage
+from fsda_core.engine.initialization import learning_rate_factors
 from fsda_core.engine.solver import learning_rate
-from tests.helpers import tiny_config
+from tests.helpers import tiny_config, tiny_detector
 
 
 @pytest.mark.parametrize("steps", [8, 150, 5000])
@@ -30,3 +32,14 @@ def test_the_average_covers_weights_and_statistics():
     assert average.model.weight.item() == pytest.approx(expected)
     assert average.model.running_var.item() == pytest.approx(expected)
     assert average.model.num_batches_tracked == 5
+
+
+def test_a_trained_backbone_learns_ever_slower_with_depth():
+    cfg, detector = tiny_config("joint"), tiny_detector(["a"])
+    assert set(learning_rate_factors(cfg, detector).values()) == {5}
+    cfg.MODEL.WEIGHTS = "any"
+    factors = learning_rate_factors(cfg, detector)
+    backbone = [factors[parameter] for parameter in detector.backbone.parameters()]
+    assert backbone == pytest.approx(np.geomspace(2, 0.1, len(backbone), endpoint=False))
+    assert {factors.get(parameter, 1) for parameter in detector.neck.parameters()} == {1}
+    assert {factors[parameter] for parameter in detector.head.parameters()} == {3}

@@ -4,7 +4,7 @@ from detectron2.structures import Boxes, Instances
 
 from fsda_core.data import Dataset
 from fsda_core.data.dataset import annotation
-from fsda_core.evaluation import voc07_scores
+from fsda_core.evaluation import all_point_scores, voc07_scores
 
 
 def found(*rows):
@@ -13,7 +13,7 @@ def found(*rows):
     return Instances((99, 99), pred_boxes=Boxes(table[:, :4]), **fields)
 
 
-def test_eleven_points_worked_by_hand():
+def test_both_scores_worked_by_hand():
     a, b, difficult = [0, 0, 10, 10], [20, 20, 30, 30], [50, 50, 60, 60]
     records = [
         {"annotations": [annotation(a, 0), annotation(b, 0), annotation(difficult, 0, crowd=True)]},
@@ -31,3 +31,9 @@ def test_eleven_points_worked_by_hand():
     # Hit, miss, miss, hit, hit, miss: precision 1 up to recall 0.25, and 3/5 up to 0.75.
     cat = 100 * (3 * 1 + 5 * 0.6) / 11
     assert scores == pytest.approx({"VOC07": cat / 2, "VOC07-cat": cat, "VOC07-dog": 0})
+    # The box on the crowd is false too: hit, three misses, hit, hit. The first hit has no area.
+    scores = all_point_scores(dataset, detections, ["other", "Cat"])
+    cat = 100 * (0.25 * 3 / 6 + 0.25 * 3 / 6)
+    assert scores == pytest.approx(
+        {"AllPoint50": cat / 2, "AllPoint50-cat": cat, "AllPoint50-dog": 0}
+    )

@@ -1,0 +1,193 @@
+"""`fsda benchmark accuracy`: the stages of `fsda adapt` for every pair, shot set and method."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+
+from fsda_core.benchmark import derived_sets
+from fsda_core.benchmark.accuracy_table import FORMAT_VERSION, accuracy_table
+from fsda_core.benchmark.plan import Pair, Plan
+from fsda_core.benchmark.timing import describe_machine
+from fsda_core.config import flatten
+from fsda_core.config.checks import DATA_KEYS
+from fsda_core.config.machine import training_dtype
+from fsda_core.engine import RunData, run_folder
+from fsda_core.errors import UserError
+from fsda_core.files import locked, require_unused, write_json, write_text
+from fsda_core.log import logger
+from fsda_core.parsing import read_json, read_lines
+from fsda_core.report import SOURCE_ONLY
+
+from .stages import data_flags, source_flags, stage_config
+from .trainer import AsyFODTrainer
+
+_RUNS = "benchmark-runs"
+_PATH_KEYS = (*DATA_KEYS, "DATASETS.CLASS_MAP", "MODEL.WEIGHTS", "OUTPUT_DIR")
+
+
+@dataclass(frozen=True)
+class _Stage:
+    """A run of the trainer. Its folder's name is a hash of all that decides the trained model."""
+
+    method: str
+    flags: dict[str, Any]
+    settings: list[Any]
+    data: RunData
+    folder: Path
+    start: "_Stage | None"
+
+    def config(self) -> CfgNode:
+        flags = {**self.flags, "OUTPUT_DIR": self.folder}
+        if self.start:
+            flags["MODEL.WEIGHTS"] = self.start.folder / run_folder.FINAL_MODEL
+        return stage_config(self.method, flags, self.settings)
+
+    def result(self) -> dict[str, Any]:
+        """Train and score, as far as that has not been done."""
+        saved = self.folder / f"result-{self.data.tests[0].digest()[:12]}.json"
+        if not saved.exists():
+            if self.start and not (self.start.folder / run_folder.FINAL_MODEL).exists():
+                self.start.result()
+            cfg = self.config()
+            (scores,) = AsyFODTrainer(cfg, resume=True, data=self.data).run().values()
+            machine = describe_machine(torch.device(cfg.MODEL.DEVICE))
+            result = {
+                "scores": {key: round(value, 3) for key, value in scores.items()},
+                "seconds": round(_training_seconds(self.folder), 1),
+                "machine": f"{machine}, {str(training_dtype(cfg)).removeprefix('torch.')}",
+            }
+            write_json(saved, result)
+        return read_json(saved)
+
+
+def run_plans(plans: Sequence[Plan], out: Path) -> None:
+    """
+    Write each plan's raw results and table into `out`, after every run. Runs that are there
+    already, of whichever plan, are not repeated.
+    """
+    if len({plan.name for plan in plans}) < len(plans):
+        raise UserError("Two plans have one file name, and so would their results. Rename one.")
+    if not (out / _RUNS).is_dir():
+        outputs = [f"{plan.name}.{suffix}" for plan in plans for suffix in ("json", "md")]
+        require_unused(out, outputs, "It is not a benchmark's folder: choose another.")
+    with locked(out):
+        (out / _RUNS).mkdir(exist_ok=True)
+        logger.info("Checking the data and the settings of every run.")
+        stages = [list(_stages(plan, out / _RUNS)) for plan in plans]
+        for plan, runs in zip(plans, stages, strict=True):
+            _run_plan(plan, runs, out)
+
+
+def _run_plan(plan: Plan, stages: Sequence[tuple[dict[str, Any], _Stage]], out: Path) -> None:
+    runs: list[dict[str, Any]] = []
+    results = {
+        "format_version": FORMAT_VERSION,
+        "reference": plan.reference,
+        "weights": plan.weights and Path(plan.weights).name,
+        "size": plan.size,
+        "source_steps": plan.source_steps,
+        "steps": plan.steps,
+        "runs": runs,
+    }
+    for number, (run, stage) in enumerate(stages, start=1):
+        place = f"{run['pair']}, shot set {run['shot_set']}, {run['row']}"
+        logger.info(f"\n{plan.name}, run {number} of {len(stages)}: {place}")
+        runs.append({**run, **stage.result(), "folder": stage.folder.name})
+        write_json(out / f"{plan.name}.json", results, indent=1)
+        write_text(out / f"{plan.name}.md", accuracy_table(results) + "\n")
+    logger.info(f"\n{accuracy_table(results)}\n\nRaw results: {out / plan.name}.json")
+
+
+def _stages(plan: Plan, folder: Path) -> Iterator[tuple[dict[str, Any], _Stage]]:
+    """What the results say of each run, and the run. The first shot set of every pair is first."""
+    makers = {name: _StageMaker(plan, pair, folder / name) for name, pair in plan.pairs.items()}
+    most = max(len(pair.shots) for pair in plan.pairs.values())
+    for index in range(min(most, plan.shot_sets or most)):
+        for pair_name, maker in makers.items():
+            for name, row in plan.rows.items() if index < len(maker.pair.shots) else ():
+                stage = maker.stage(name, index)
+                shots = [] if row.method == SOURCE_ONLY else stage.data.shots[0].records
+                run = {"pair": pair_name, "shot_set": index + 1, "row": name, "method": row.method}
+                run["settings"] = " ".join(stage.settings)
+                run["shots"] = " ".join(Path(record["file_name"]).name for record in shots)
+                run["test_images"] = len(stage.data.tests[0].records)
+                yield run, stage
+
+
+class _StageMaker:
+    def __init__(self, plan: Plan, pair: Pair, folder: Path) -> None:
+        self.plan, self.pair, self.folder = plan, pair, folder
+        self._loaded: dict[str, tuple[RunData, list[str]]] = {}
+        self.test: str | Path = pair.test
+        if plan.half_test:
+            self.test, self.other_half = derived_sets.halves(pair.test, folder / plan.name)
+        flags = source_flags(plan.weights, None, plan.source_steps)
+        self.source = self._stage(SOURCE_ONLY, flags, [], pair.shots[0], None, None)
+
+    def stage(self, row_name: str, index: int) -> _Stage:
+        row, sets = self.plan.rows[row_name], self.pair.shots
+        if row.method == SOURCE_ONLY:
+            if row.settings or row.shots or row.other_half:
+                raise UserError(f"{row_name} is the source stage, so it takes no options.")
+            return self.source
+        shots: str | Path = self.other_half if row.other_half == "labelled" else sets[index]
+        if row.shots:
+            path = self.folder / self.plan.name / f"{row.shots}-of-set-{index + 1}.json"
+            shots = derived_sets.first_shots(sets[index:] + sets[:index], row.shots, path)
+        # Until the model that a stage starts from is trained, the source stage's start stands in.
+        flags = {**self.source.flags, "SOLVER.MAX_ITER": self.plan.steps}
+        adapted = self._stage(row.method, flags, row.settings, shots, None, self.source)
+        if row.other_half not in ("unlabelled", "unused"):
+            return adapted
+        unlabelled = self.other_half if row.other_half == "unlabelled" else None
+        return self._stage(row.method, flags, row.settings, shots, unlabelled, adapted)
+
+    def _stage(
+        self,
+        method: str,
+        flags: dict[str, Any],
+        settings: list[Any],
+        shots: str | Path,
+        unlabelled: Path | None,
+        start: _Stage | None,
+    ) -> _Stage:
+        sets = data_flags(self.pair.source, shots, self.test, unlabelled, self.pair.class_map)
+        flags = {**flags, **sets, "INPUT.MAX_SIZE_TRAIN": self.plan.size}
+        settings = [*self.plan.settings, *settings]
+        cfg = stage_config(method, flags, settings)
+        data, digests = self._load(cfg)
+        unread = _PATH_KEYS if start else (*_PATH_KEYS, *AsyFODTrainer.TARGET_KEYS)
+        unread += () if data.unlabelled else ("MEAN_TEACHER",)
+        identity = [
+            {key: value for key, value in flatten(cfg).items() if not key.startswith(unread)},
+            digests,
+            start.folder.name if start else run_folder.input_digest(cfg.MODEL.WEIGHTS, {}),
+        ]
+        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+        return _Stage(method, flags, settings, data, self.folder / f"{method}-{digest[:12]}", start)
+
+    def _load(self, cfg: CfgNode) -> tuple[RunData, list[str]]:
+        """With the hashes of the training sets. The methods on one shot set share them."""
+        sets = [flatten(cfg)[key] for key in DATA_KEYS]
+        key = repr([sets, cfg.DATASETS.PSEUDO_LABELS.ENABLED, cfg.INPUT.PIXELS, cfg.INPUT.TILES])
+        if key not in self._loaded:
+            data = RunData.load(cfg)
+            training = (*data.source, *data.shots, *data.unlabelled)
+            self._loaded[key] = data, [dataset.digest() for dataset in training]
+        return self._loaded[key]
+
+
+def _training_seconds(folder: Path) -> float:
+    """From the steps' own times, so that interruptions do not count."""
+    seconds, done = 0.0, 0
+    for _, line in read_lines(folder / "metrics.json"):
+        if "time" in (metrics := json.loads(line)):
+            seconds += metrics["time"] * (metrics["iteration"] + 1 - done)
+            done = metrics["iteration"] + 1
+    return seconds

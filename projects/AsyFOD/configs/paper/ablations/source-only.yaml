@@ -1,0 +1,4 @@
+# Table 7: the source alone.
+_BASE_: "baseline.yaml"
+DATALOADER:
+  DOMAINS: ["source"]

@@ -1,0 +1,6 @@
+# Table 5: the dissimilar instances against the similar ones.
+_BASE_: "table5-source-target.yaml"
+ASYFOD:
+  ALIGNMENT:
+    SOURCE_SET: "dissimilar"
+    TARGET_SET: "similar"

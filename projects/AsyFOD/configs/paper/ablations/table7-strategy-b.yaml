@@ -1,0 +1,4 @@
+# Table 7: nor are they regressed.
+_BASE_: "table7-strategy-a.yaml"
+ASYFOD:
+  MASKING: "both"
