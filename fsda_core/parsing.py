@@ -15,13 +15,17 @@ from .errors import UserError
 _YAML_TAGS = ("str", "int", "float", "bool", "null", "seq", "map")
 
 
-def read_lines(path: Path) -> list[tuple[int, str]]:
-    """The lines that are not blank, stripped, each with its number."""
+def read_text(path: Path) -> str:
     limits.require_size(path, limits.TEXT_BYTES)
     try:
-        lines = path.read_text(encoding="utf-8-sig").split("\n")
+        return path.read_text(encoding="utf-8-sig")
     except UnicodeError as error:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def read_lines(path: Path) -> list[tuple[int, str]]:
+    """The lines that are not blank, stripped, each with its number."""
+    lines = read_text(path).split("\n")
     return [(number, line.strip()) for number, line in enumerate(lines, start=1) if line.strip()]
 
 

@@ -11,13 +11,13 @@ from typing import Any
 from scipy import stats
 from tabulate import tabulate
 
-from ..errors import refusing_damage, require_format
-from ..parsing import read_json
+from ..errors import UserError, refusing_damage, require_format
+from ..parsing import read_json, read_text
 from ..report import SOURCE_ONLY
 
 FORMAT_VERSION = 1
 _KIND = "a benchmark's results"
-_MARKED_TABLE = re.compile(r"(<!-- table: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
+_MARKED_TABLE = re.compile(r"(<!-- table: (.+?) -->\n)(?:\|.*\n|\n)*(<!-- end -->)?")
 
 Runs = dict[tuple[str, int], Mapping[str, Any]]  # by pair and shot set
 
@@ -57,9 +57,11 @@ def with_fresh_tables(page: Path) -> str:
     """A Markdown page's text, with each `<!-- table: FILE -->` followed by that file's table."""
 
     def fresh(marked: re.Match[str]) -> str:
+        if not marked[3]:
+            raise UserError(f"{page}: only a table may stand between {marked[2]} and <!-- end -->.")
         return f"{marked[1]}{table_of_file(page.parent / marked[2])}\n{marked[3]}"
 
-    return _MARKED_TABLE.sub(fresh, page.read_text(encoding="utf-8"))
+    return _MARKED_TABLE.sub(fresh, read_text(page))
 
 
 def _differences(runs: Runs, others: Runs) -> list[float]:

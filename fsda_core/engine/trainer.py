@@ -116,6 +116,8 @@ class Trainer(TrainerBase):
         if cfg.DATASETS.PSEUDO_LABELS.ENABLED and not cfg.MODEL.FROM_SOURCE_MODEL:
             raise UserError("Shots without labels need a source detector: MODEL.FROM_SOURCE_MODEL.")
         if uses_unlabelled(cfg):
+            if not self.data.unlabelled:
+                raise UserError("DATASETS.UNLABELLED is for `fsda adapt` and `fsda train` alone.")
             self.training_sets[Domain.UNLABELLED] = self.data.unlabelled
 
         # From both domains in every stage, so that all methods are scored under one cap.

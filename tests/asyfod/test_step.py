@@ -153,6 +153,14 @@ def test_which_images_have_a_detection_loss_when_the_shots_are_unlabelled(method
     assert (6 in reached) == (method != "asyfod")
 
 
+def test_acrofods_filter_leaves_out_source_images_alone():
+    model, batch = build(method="acrofod"), batch_with_one_similar()
+    for inputs in batch[2:5]:
+        inputs["domain"] = Domain.UNLABELLED
+    reached = images_reached(independent_images(model, batch)(batch)["loss_obj"], batch)
+    assert reached[1:] == [2, 3, 4, 5, 6]
+
+
 def test_joint_training_is_the_plain_detectors_loss():
     model, batch = build(method="joint"), batch_with_one_similar()
     torch.testing.assert_close(model(batch), model.detector(batch))

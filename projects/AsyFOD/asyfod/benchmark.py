@@ -29,6 +29,12 @@ from .trainer import AsyFODTrainer
 
 _RUNS = "benchmark-runs"
 _PATH_KEYS = (*DATA_KEYS, "DATASETS.CLASS_MAP", "MODEL.WEIGHTS", "OUTPUT_DIR")
+# Those that decide how the sets are read.
+_READ_KEYS = (
+    *DATA_KEYS,
+    *("DATASETS.CLASS_MAP", "DATASETS.PSEUDO_LABELS.ENABLED"),
+    *("INPUT.MAX_SIZE_TRAIN", "INPUT.PIXELS", "INPUT.TILES"),
+)
 
 
 @dataclass(frozen=True)
@@ -159,6 +165,7 @@ class _StageMaker:
     ) -> _Stage:
         sets = data_flags(self.pair.source, shots, self.test, unlabelled, self.pair.class_map)
         flags = {**flags, **sets, "INPUT.MAX_SIZE_TRAIN": self.plan.size}
+        flags = {key: value for key, value in flags.items() if key not in settings[::2]}
         settings = [*self.plan.settings, *settings]
         cfg = stage_config(method, flags, settings)
         data, digests = self._load(cfg)
@@ -174,8 +181,7 @@ class _StageMaker:
 
     def _load(self, cfg: CfgNode) -> tuple[RunData, list[str]]:
         """With the hashes of the training sets. The methods on one shot set share them."""
-        sets = [flatten(cfg)[key] for key in DATA_KEYS]
-        key = repr([sets, cfg.DATASETS.PSEUDO_LABELS.ENABLED, cfg.INPUT.PIXELS, cfg.INPUT.TILES])
+        key = repr([value for name, value in flatten(cfg).items() if name.startswith(_READ_KEYS)])
         if key not in self._loaded:
             data = RunData.load(cfg)
             training = (*data.source, *data.shots, *data.unlabelled)

@@ -102,8 +102,9 @@ class AsyFOD(nn.Module):
         if self.embedder is not None:
             losses["loss_align"] = self.adapt(self.embedder(feature_map, instances), instances)
 
-        is_target = torch.tensor([x["domain"] == Domain.TARGET for x in batched_inputs])
-        left_out = send(is_target & (not self.supervise_target), self.detector.device)
+        domains = torch.tensor([inputs["domain"] for inputs in batched_inputs])
+        is_shot, is_target = domains == Domain.TARGET, domains != Domain.SOURCE
+        left_out = send(is_shot & (not self.supervise_target), self.detector.device)
         if self.filter_share:
             left_out = left_out | far_source_images(feature_map, is_target, self.filter_share)
         unlabelled = [inputs.get("unlabelled") for inputs in batched_inputs]

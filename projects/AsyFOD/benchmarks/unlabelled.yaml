@@ -1,0 +1,7 @@
+# Half of each test set is the unlabelled images, and every row is scored on the other half.
+base: pairs.yaml
+shot_sets: 1
+test: half
+methods:
+  asyfod:
+  asyfod --unlabelled: {method: asyfod, other_half: unlabelled}
