@@ -64,4 +64,4 @@ class _StepPool(ImagePool):
         super().__init__({}, long_side, cache_bytes=0)
 
     def draw(self, domain: Domain, rng: np.random.Generator) -> Sample:
-        return self.samples[rng.integers(len(self.samples))]
+        return self.samples[int(rng.integers(len(self.samples)))]

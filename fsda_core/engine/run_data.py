@@ -96,7 +96,7 @@ class RunData:
             )
         if left_out := len(whole.records) - len(dataset.records):
             logger.info(f"Leaving out the {left_out} images of {name} that the other sets have.")
-        return tiling.at_scale(dataset, self.target and tiling.scale_of(self.target))
+        return tiling.at_scale(dataset, tiling.scale_of(self.target) if self.target else None)
 
     def _check_classes(self) -> None:
         source, shots = labelled_classes(self.source), labelled_classes(self.shots)
