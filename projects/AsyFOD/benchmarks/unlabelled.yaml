@@ -4,4 +4,5 @@ shot_sets: 1
 test: half
 methods:
   asyfod:
+  asyfod, 150 more steps: {method: asyfod, other_half: unused}
   asyfod --unlabelled: {method: asyfod, other_half: unlabelled}
