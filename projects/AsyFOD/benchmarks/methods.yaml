@@ -1,4 +1,3 @@
 base: pairs.yaml
-shot_sets: 1
-methods: [source-only, finetune, joint, acrofod, asyfod]
+methods: [source-only, finetune, joint, acrofod, asyfod-paper, asyfod]
 reference: joint

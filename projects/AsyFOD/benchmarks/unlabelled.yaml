@@ -1,6 +1,5 @@
 # Half of each test set is the unlabelled images, and every row is scored on the other half.
 base: pairs.yaml
-shot_sets: 1
 test: half
 methods:
   asyfod:
