@@ -94,7 +94,7 @@ setup(
         "fsda_core.model_zoo": ["configs/*.yaml", "weights/*.pth"],
         "fsda_core.ops": ["csrc/*.*", "csrc/*/*"],
         "asyfod.configs": ["*.yaml", "paper/*.yaml", "paper/ablations/*.yaml"],
-        "sffsda.configs": ["*.yaml"],
+        "sffsda.configs": ["*.yaml", "paper/*.yaml"],
         "sffsda.labelling": ["page/*"],
     },
     # pip's build isolation hides torch.

@@ -1,4 +1,4 @@
-"""Small trees in the layouts that the paper's data sets are downloaded in."""
+"""Small trees in the layouts that the papers' data sets are downloaded in."""
 
 import json
 
@@ -12,6 +12,14 @@ CAR, PERSON, OTHER = [8, 10, 40, 30], [50, 4, 62, 40], [66, 20, 90, 44]
 
 
 def write_paper_trees(root):
+    return _written(root, (_cityscapes, _sim10k, _kitti, _viped, _coco))
+
+
+def write_voc_trees(root):
+    return _written(root, [_voc])
+
+
+def _written(root, writers):
     rng = np.random.default_rng(0)
 
     def write(name, text=None):
@@ -21,7 +29,7 @@ def write_paper_trees(root):
         else:
             path.write_text(text)
 
-    for writer in (_cityscapes, _sim10k, _kitti, _viped, _coco):
+    for writer in writers:
         writer(write)
     return root
 
@@ -45,13 +53,33 @@ def _cityscapes(write):
             write(f"cityscapes/gtFine/{place}_gtFine_polygons.json", json.dumps(content))
 
 
-def _sim10k(write):
-    boxes = [("person", 0, PERSON), ("car", 0, CAR), ("car", 1, OTHER)]
-    objects = "".join(
+def _voc_objects(boxes):
+    return "".join(
         f"<object><name>{name}</name><difficult>{hard}</difficult><bndbox><xmin>{x0}</xmin>"
         f"<ymin>{y0}</ymin><xmax>{x1}</xmax><ymax>{y1}</ymax></bndbox></object>"
         for name, hard, (x0, y0, x1, y1) in boxes
     )
+
+
+def _voc(write):
+    """Each test set's images show a cat and a difficult car, a car, and a person."""
+    contents = [[("cat", 0, CAR), ("car", 1, OTHER)], [("car", 0, CAR)], [("person", 0, PERSON)]]
+    splits = {"VOC2007": {"trainval": 3, "test": 3}, "VOC2012": {"trainval": 3}}
+    splits["clipart"] = {"train": 14, "test": 3}
+    splits["comic"] = splits["watercolor"] = {"train": 7, "test": 3, "extra": 2}
+    for folder, counts in splits.items():
+        for split, count in counts.items():
+            stems = [f"{split}{index}" for index in range(count)]
+            write(f"{folder}/ImageSets/Main/{split}.txt", "\n".join(stems))
+            for index, stem in enumerate(stems):
+                boxes = [("cat", 0, [1] * 4)] if split == "extra" else contents[index % 3]
+                write(f"{folder}/JPEGImages/{stem}.jpg")
+                text = f"<filename>{stem}.jpg</filename>{_voc_objects(boxes)}"
+                write(f"{folder}/Annotations/{stem}.xml", f"<annotation>{text}</annotation>")
+
+
+def _sim10k(write):
+    objects = _voc_objects([("person", 0, PERSON), ("car", 0, CAR), ("car", 1, OTHER)])
     for stem in range(3384643, 3384646):
         write(f"sim10k/VOC2012/JPEGImages/{stem}.jpg")
         text = f"<annotation><filename>{stem}.jpg</filename>{objects}</annotation>"

@@ -11,7 +11,8 @@ from tests.paper_trees import write_paper_trees
 CONFIGS = [
     path
     for path in sorted(ROOT.glob("projects/*/configs/**/*.yaml"))
-    if not path.name.startswith("Base-")
+    # tests/sffsda/test_paper_benchmarks.py runs the others.
+    if not path.name.startswith("Base-") and not path.match("SFFSDA/configs/paper/*")
 ]
 OFFLINE = ["MODEL.TIMM.PRETRAINED", False, "MODEL.DEVICE", "cpu"]
 

@@ -52,11 +52,14 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def accuracy(args: argparse.Namespace) -> None:
-    from asyfod.benchmark import run_plans
+    from asyfod.benchmark import adapt_runs
     from fsda_core.benchmark.plan import read_plan
+    from fsda_core.benchmark.runs import run_plans
+    from sffsda.benchmark import factory_runs
 
     data = args.data and args.data.expanduser()
-    run_plans([read_plan(plan.expanduser(), data) for plan in args.plans], args.out.expanduser())
+    plans = [read_plan(plan.expanduser(), data) for plan in args.plans]
+    run_plans(plans, args.out.expanduser(), {"adapt": adapt_runs, "factory": factory_runs})
 
 
 def tables(args: argparse.Namespace) -> None:

@@ -19,28 +19,30 @@ FORMAT_VERSION = 1
 _KIND = "a benchmark's results"
 _MARKED_TABLE = re.compile(r"(<!-- table: (.+?) -->\n)(?:\|.*\n|\n)*(<!-- end -->)?")
 
-Runs = dict[tuple[str, int], Mapping[str, Any]]  # by pair and shot set
+Runs = dict[tuple[str, int, int], Mapping[str, Any]]  # by pair, shot set and seed
 
 
 def accuracy_table(results: Mapping[str, Any]) -> str:
     """Markdown. docs/benchmarking.md explains the columns."""
     rows: dict[str, Runs] = {}
     for run in results["runs"]:
-        rows.setdefault(run["row"], {})[run["pair"], run["shot_set"]] = run
+        rows.setdefault(run["row"], {})[run["pair"], run["shot_set"], run.get("seed", 0)] = run
     pairs = list(dict.fromkeys(run["pair"] for run in results["runs"]))
-    reference = results["reference"]
+    reference, score = results["reference"], results["score"]
     lines = []
     for name, runs in rows.items():
         line = {"Method": _as_text(name)}
         for pair in pairs:
-            scores = [run["scores"]["AP"] for run in runs.values() if run["pair"] == pair]
-            line[_as_text(pair)] = _mean_and_spread(scores)
+            scores = [run["scores"][score] for run in runs.values() if run["pair"] == pair]
+            line[_as_text(pair if score == "AP" else f"{pair}, {score}")] = _mean_and_spread(scores)
         means = (mean(run["scores"][key] for run in runs.values()) for key in ("AP", "AP50"))
         line["Mean AP / AP50"] = " / ".join(f"{value:.1f}" for value in means)
-        differences = [] if name == reference else _differences(runs, rows.get(reference, {}))
+        differences = (
+            [] if name == reference else _differences(runs, rows.get(reference, {}), score)
+        )
         line[f"Against {_as_text(reference)}"] = _paired(differences)
         if SOURCE_ONLY in rows:
-            gains = [] if name == SOURCE_ONLY else _differences(runs, rows[SOURCE_ONLY])
+            gains = [] if name == SOURCE_ONLY else _differences(runs, rows[SOURCE_ONLY], score)
             line["Least gain"] = f"{min(gains):+.1f}" if gains else ""
         line["Minutes"] = f"{mean(run['seconds'] for run in runs.values()) / 60:.1f}"
         lines.append(line)
@@ -64,9 +66,9 @@ def with_fresh_tables(page: Path) -> str:
     return _MARKED_TABLE.sub(fresh, read_text(page))
 
 
-def _differences(runs: Runs, others: Runs) -> list[float]:
+def _differences(runs: Runs, others: Runs, score: str) -> list[float]:
     shared = (key for key in runs if key in others)
-    return [runs[key]["scores"]["AP"] - others[key]["scores"]["AP"] for key in shared]
+    return [runs[key]["scores"][score] - others[key]["scores"][score] for key in shared]
 
 
 def _mean_and_spread(values: Sequence[float]) -> str:
@@ -77,8 +79,9 @@ def _mean_and_spread(values: Sequence[float]) -> str:
 
 def _paired(differences: Sequence[float]) -> str:
     """Their mean, with Student's 95% interval."""
-    if (count := len(differences)) < 2:
-        return "".join(f"{difference:+.1f}" for difference in differences)
+    if len(distinct := set(differences)) < 2:  # seeds repeat what does not train
+        return "".join(f"{difference:+.1f}" for difference in distinct)
+    count = len(differences)
     margin = stats.t.ppf(0.975, count - 1) * stdev(differences) / math.sqrt(count)
     verdict = "" if abs(mean(differences)) > margin else ", within noise"
     return f"{mean(differences):+.1f} ± {margin:.1f}{verdict}"

@@ -61,6 +61,11 @@ def read_file(path: str | Path) -> dict[str, Any]:
         raise UserError(f"{path} is not a plain YAML mapping of config keys: {error}") from error
 
 
+def as_overrides(values: Mapping[str, Any]) -> list[Any]:
+    """`KEY VALUE` pairs, without those whose value is None, as for a flag that is not given."""
+    return [item for pair in values.items() if pair[1] is not None for item in pair]
+
+
 def merge_overrides(cfg: CfgNode, overrides: Sequence[Any]) -> None:
     """Merge `KEY VALUE` pairs, as typed on the command line or as Python values."""
     if flag := next((key for key in overrides[::2] if str(key).startswith("-")), None):

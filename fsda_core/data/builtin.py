@@ -6,6 +6,7 @@ from pathlib import Path
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
+from ..errors import UserError
 from .catalog import load_dataset
 from .dataset import Record
 from .scenes import CLASSES, write_close_ups, write_scenes
@@ -26,6 +27,16 @@ def write_demo_set(folder: Path, name: str) -> Path:
 
 def datasets_folder() -> Path:
     return Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser()
+
+
+def downloaded(relative: str, page: str) -> Path:
+    """A part of a public data set, whose layout `page` shows."""
+    if not (path := datasets_folder() / relative).exists():
+        raise UserError(
+            f"{path} is missing. Unpack the data set there, or set DETECTRON2_DATASETS: "
+            f"{page} has the layouts."
+        )
+    return path
 
 
 def _load(name: str) -> list[Record]:

@@ -159,7 +159,7 @@ def test_the_table_against_scipys_paired_test():
         for row, values in scores.items()
         for i, value in enumerate(values)
     ]
-    lines = accuracy_table({"reference": "base", "runs": runs}).splitlines()
+    lines = accuracy_table({"reference": "base", "score": "AP", "runs": runs}).splitlines()
     new, same = ([cell.strip() for cell in line[1:-1].split(" | ")] for line in lines[-2:])
     low, high = stats.ttest_rel(scores["<b>|new"], scores["base"]).confidence_interval()
     difference = f"{(low + high) / 2:+.1f} ± {(high - low) / 2:.1f}"
@@ -167,6 +167,17 @@ def test_the_table_against_scipys_paired_test():
     assert new == [r"&lt;b&gt;\|new", *spreads, "35.4 / 70.8", difference, "+13.0", "1.5"]
     assert same[4].endswith("within noise")
     assert same[5] == "-1.0"
+
+
+def test_seeds_that_repeat_one_result_give_no_interval():
+    runs = [
+        {"row": row, "pair": "a", "shot_set": 1, "seed": seed, "seconds": 0}
+        | {"scores": {"AP": 1, "AP50": value}}
+        for row, value in (("base", 10), ("new", 14))
+        for seed in range(3)
+    ]
+    last = accuracy_table({"reference": "base", "score": "AP50", "runs": runs}).splitlines()[-1]
+    assert [cell.strip() for cell in last.split("|")[2:5]] == ["14.0", "1.0 / 14.0", "+4.0"]
 
 
 def test_tables_rewrites_what_is_marked_and_nothing_else(benchmark, tmp_path):

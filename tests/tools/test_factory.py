@@ -40,7 +40,8 @@ def finished(scenes, tmp_path_factory):
 
 def test_a_run_leaves_the_model_and_the_scores_that_eval_only_gives(finished, scenes, tmp_path):
     results = json.loads((finished / "results.json").read_text())
-    assert list(results) == ["source-only", "factory", "few-shot", "pseudo-labels"]
+    # The detector is sure of nothing in these four images, so it cannot self-train.
+    assert list(results) == ["source-only", "factory", "few-shot", "pseudo-labels", "batch-norm"]
     for method, model in (("source-only", "demo-ssd"), ("factory", finished / "model_final.pth")):
         options = ["MODEL.WEIGHTS", model, "DATASETS.TEST", scenes.test, "OUTPUT_DIR", tmp_path]
         cli.main(["train", "--eval-only", *map(str, options)])

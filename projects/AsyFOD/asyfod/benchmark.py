@@ -2,32 +2,27 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
 from detectron2.config import CfgNode
 
 from fsda_core.benchmark import derived_sets
-from fsda_core.benchmark.accuracy_table import FORMAT_VERSION, accuracy_table
 from fsda_core.benchmark.plan import Pair, Plan
-from fsda_core.benchmark.timing import describe_machine
+from fsda_core.benchmark.runs import Run, run_result
 from fsda_core.config import flatten
 from fsda_core.config.checks import DATA_KEYS
-from fsda_core.config.machine import training_dtype
 from fsda_core.engine import RunData, run_folder
 from fsda_core.errors import UserError
-from fsda_core.files import locked, require_unused, write_json, write_text
-from fsda_core.log import logger
-from fsda_core.parsing import read_json, read_lines
+from fsda_core.files import write_json
+from fsda_core.parsing import read_json
 from fsda_core.report import SOURCE_ONLY
 
 from .stages import data_flags, source_flags, stage_config
 from .trainer import AsyFODTrainer
 
-_RUNS = "benchmark-runs"
 _PATH_KEYS = (*DATA_KEYS, "DATASETS.CLASS_MAP", "MODEL.WEIGHTS", "OUTPUT_DIR")
 # Those that decide how the sets are read.
 _READ_KEYS = (
@@ -62,68 +57,23 @@ class _Stage:
                 self.start.result()
             cfg = self.config()
             (scores,) = AsyFODTrainer(cfg, resume=True, data=self.data).run().values()
-            machine = describe_machine(torch.device(cfg.MODEL.DEVICE))
-            result = {
-                "scores": {key: round(value, 3) for key, value in scores.items()},
-                "seconds": round(_training_seconds(self.folder), 1),
-                "machine": f"{machine}, {str(training_dtype(cfg)).removeprefix('torch.')}",
-            }
-            write_json(saved, result)
-        return read_json(saved)
+            write_json(saved, run_result(cfg, scores, self.folder))
+        return read_json(saved) | {"folder": self.folder.name}
 
 
-def run_plans(plans: Sequence[Plan], out: Path) -> None:
-    """
-    Write each plan's raw results and table into `out`, after every run. Runs that are there
-    already, of whichever plan, are not repeated.
-    """
-    if len({plan.name for plan in plans}) < len(plans):
-        raise UserError("Two plans have one file name, and so would their results. Rename one.")
-    if not (out / _RUNS).is_dir():
-        outputs = [f"{plan.name}.{suffix}" for plan in plans for suffix in ("json", "md")]
-        require_unused(out, outputs, "It is not a benchmark's folder: choose another.")
-    with locked(out):
-        (out / _RUNS).mkdir(exist_ok=True)
-        logger.info("Checking the data and the settings of every run.")
-        stages = [list(_stages(plan, out / _RUNS)) for plan in plans]
-        for plan, runs in zip(plans, stages, strict=True):
-            _run_plan(plan, runs, out)
-
-
-def _run_plan(plan: Plan, stages: Sequence[tuple[dict[str, Any], _Stage]], out: Path) -> None:
-    runs: list[dict[str, Any]] = []
-    results = {
-        "format_version": FORMAT_VERSION,
-        "reference": plan.reference,
-        "weights": plan.weights and Path(plan.weights).name,
-        "size": plan.size,
-        "source_steps": plan.source_steps,
-        "steps": plan.steps,
-        "runs": runs,
-    }
-    for number, (run, stage) in enumerate(stages, start=1):
-        place = f"{run['pair']}, shot set {run['shot_set']}, {run['row']}"
-        logger.info(f"\n{plan.name}, run {number} of {len(stages)}: {place}")
-        runs.append({**run, **stage.result(), "folder": stage.folder.name})
-        write_json(out / f"{plan.name}.json", results, indent=1)
-        write_text(out / f"{plan.name}.md", accuracy_table(results) + "\n")
-    logger.info(f"\n{accuracy_table(results)}\n\nRaw results: {out / plan.name}.json")
-
-
-def _stages(plan: Plan, folder: Path) -> Iterator[tuple[dict[str, Any], _Stage]]:
-    """What the results say of each run, and the run. The first shot set of every pair is first."""
+def adapt_runs(plan: Plan, folder: Path) -> Iterator[Run]:
     makers = {name: _StageMaker(plan, pair, folder / name) for name, pair in plan.pairs.items()}
-    most = max(len(pair.shots) for pair in plan.pairs.values())
-    for index in range(min(most, plan.shot_sets or most)):
-        for pair_name, maker in makers.items():
-            for name, row in plan.rows.items() if index < len(maker.pair.shots) else ():
-                stage = maker.stage(name, index)
-                shots = [] if row.method == SOURCE_ONLY else stage.data.shots[0].records
-                run = {"pair": pair_name, "shot_set": index + 1, "row": name, "method": row.method}
-                run["settings"] = " ".join(stage.settings)
-                run["shots"] = " ".join(Path(record["file_name"]).name for record in shots)
-                run["test_images"] = len(stage.data.tests[0].records)
-                yield run, stage
+    for index, pair_names in plan.shot_set_turns():
+        for pair_name in pair_names:
+            for name, row in plan.rows.items():
+                stage = makers[pair_name].stage(name, index)
+                yield Run(
+                    {"pair": pair_name, "shot_set": index + 1, "row": name, "method": row.method},
+                    stage.settings,
+                    [] if row.method == SOURCE_ONLY else stage.data.shots[0].records,
+                    stage.data.tests[0],
+                    stage.result,
+                )
 
 
 class _StageMaker:
@@ -163,7 +113,7 @@ class _StageMaker:
         unlabelled: Path | None,
         start: _Stage | None,
     ) -> _Stage:
-        sets = data_flags(self.pair.source, shots, self.test, unlabelled, self.pair.class_map)
+        sets = data_flags(str(self.pair.source), shots, self.test, unlabelled, self.pair.class_map)
         flags = {**flags, **sets, "INPUT.MAX_SIZE_TRAIN": self.plan.size}
         flags = {key: value for key, value in flags.items() if key not in settings[::2]}
         settings = [*self.plan.settings, *settings]
@@ -187,13 +137,3 @@ class _StageMaker:
             training = (*data.source, *data.shots, *data.unlabelled)
             self._loaded[key] = data, [dataset.digest() for dataset in training]
         return self._loaded[key]
-
-
-def _training_seconds(folder: Path) -> float:
-    """From the steps' own times, so that interruptions do not count."""
-    seconds, done = 0.0, 0
-    for _, line in read_lines(folder / "metrics.json"):
-        if "time" in (metrics := json.loads(line)):
-            seconds += metrics["time"] * (metrics["iteration"] + 1 - done)
-            done = metrics["iteration"] + 1
-    return seconds

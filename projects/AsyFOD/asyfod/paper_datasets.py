@@ -12,7 +12,7 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.data.datasets import load_coco_json
 
 from fsda_core.data import load_dataset
-from fsda_core.data.builtin import datasets_folder
+from fsda_core.data.builtin import downloaded
 from fsda_core.data.classes import find_classes
 from fsda_core.data.dataset import Record, annotation, objects
 from fsda_core.data.images import PixelRule, inspect_image
@@ -45,15 +45,7 @@ CAR_SHOTS = (
 )
 _COCO_SHOT_COUNT = 60  # their draw is not published
 _COCO_PERSON = 1
-
-
-def _place(relative: str) -> Path:
-    if not (path := datasets_folder() / relative).exists():
-        raise UserError(
-            f"{path} is missing. Unpack the data set there, or set DETECTRON2_DATASETS: "
-            "docs/paper-benchmarks.md has the layouts."
-        )
-    return path
+_place = partial(downloaded, page="docs/paper-benchmarks.md")
 
 
 def _labelled(folder: str, classes: Sequence[str], stems: Sequence[str] = ()) -> list[Record]:

@@ -7,6 +7,7 @@ from typing import Any
 from detectron2.config import CfgNode
 
 from fsda_core.checkpoint import read_checkpoint
+from fsda_core.config import as_overrides
 from fsda_core.errors import UserError
 
 from .config import method_config_file
@@ -18,8 +19,7 @@ UNCHANGED: dict[str, Any] = {"MODEL.FROM_SOURCE_MODEL": True, "SOLVER.MAX_ITER":
 
 def stage_config(method: str, flags: Mapping[str, Any], *overrides: Sequence[Any]) -> CfgNode:
     """A method's config, then `KEY VALUE` pairs, then the `flags` that are not None."""
-    given = [item for pair in flags.items() if pair[1] is not None for item in pair]
-    return AsyFODTrainer.load_config(method_config_file(method), *overrides, given)
+    return AsyFODTrainer.load_config(method_config_file(method), *overrides, as_overrides(flags))
 
 
 def data_flags(

@@ -1,5 +1,6 @@
 """SF-FSDA (Sun et al.): source-free few-shot domain adaptation with a labelled-data factory."""
 
+from . import paper_datasets  # noqa: F401  (registers them)
 from .adaptation import Guidance, adapt_generator
 from .agreement import twin_agreement
 from .config import add_sffsda_config

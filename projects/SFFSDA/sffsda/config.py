@@ -19,6 +19,8 @@ def add_sffsda_config(cfg: CfgNode) -> None:
     factory.TRUNCATION = -1.0
     factory.PRETRAIN = _pretraining_config()
     factory.ADAPT = _adaptation_config()
+    # For a config file: what applies without --target, --source-text and --target-text.
+    factory.GUIDANCE = CfgNode({"IMAGES": "", "SOURCE_TEXT": "", "TARGET_TEXT": ""})
 
     factory.LABELS = CfgNode()
     # N_a: how many images to label.
@@ -26,7 +28,7 @@ def add_sffsda_config(cfg: CfgNode) -> None:
     # The classes to label. Empty: those that the source detector finds in the twins.
     factory.LABELS.CLASSES = []
     # The source detector's boxes count from this score: as drafts, as twin labels, in the guard
-    # and in the pseudo-label baseline.
+    # and in the baselines.
     factory.LABELS.SCORE_THRESH = 0.5
     # Of the labelling page. 0: any free one.
     factory.LABELS.PORT = 0
@@ -54,6 +56,9 @@ def add_sffsda_config(cfg: CfgNode) -> None:
     # Keep the source detector's classes that the training images do not label. WEIGHT is that of
     # holding its features, as a multiple of the detection loss.
     factory.GUARD = CfgNode({"ENABLED": True, "WEIGHT": 20.0})
+
+    # In the batch-norm baseline, the source's statistics count as this many target images.
+    factory.BATCH_NORM_PRIOR = 16
 
     factory.METRICS = CfgNode()
     # `factory run` measures an adapted generator.
@@ -211,5 +216,6 @@ _RANGES: dict[str, tuple[float, ...]] = {
     "SYNTHESIS.SCORE_THRESH": (0, 1),
     "MAX_TILES": (1, 16),
     "GUARD.WEIGHT": (0,),
+    "BATCH_NORM_PRIOR": (0,),
     "METRICS.SAMPLES": (4, 100_000),
 }

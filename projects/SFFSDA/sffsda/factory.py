@@ -19,13 +19,13 @@ from fsda_core.files import atomic_write, locked, require_unused, write_json
 from fsda_core.log import logger
 from fsda_core.report import SOURCE_ONLY, class_table, save_before_after, score_table
 
-from . import config
+from . import baselines, config
 from .adaptation import Guidance
 from .finetuning import SFFSDATrainer
 from .generated_set import twins_of
 from .labelling import LabelSet
 from .pipeline import TWIN, Pipeline
-from .stages import STAMP
+from .stages import STAMP, Stages
 from .stylegan2 import Gan, load_gan
 from .stylegan2.run import GENERATOR_FILE
 
@@ -77,14 +77,20 @@ def run_factory(
     out = Path(out).expanduser()
     require(cfg, "DATASETS.TEST", len(cfg.DATASETS.TEST) < 2, "one set")
     test = test if test is not None else next(iter(cfg.DATASETS.TEST), None)
-    if guidance.images and (values := range_of([guidance.images])):  # for the model to remember
-        cfg = cfg.clone()
-        cfg.INPUT.PIXELS.MEASURED_RANGE = values
+    cfg = in_target_range(cfg, guidance)
     test_set = None if test is None else load_test_set(str(test), cfg)
     gan = load_gan(generator)
     _check_inputs(cfg, generator, guidance, labels, test_set, compare, out)
     with locked(out):
         return _run_stages(cfg, gan, generator, guidance, out, labels, test_set, compare)
+
+
+def in_target_range(cfg: CfgNode, guidance: Guidance) -> CfgNode:
+    """A copy with the range of deep target images, for the test set and the model to share."""
+    cfg = cfg.clone()
+    if guidance.images and (values := range_of([guidance.images])):
+        cfg.INPUT.PIXELS.MEASURED_RANGE = values
+    return cfg
 
 
 def _run_stages(
@@ -97,7 +103,7 @@ def _run_stages(
     test_set: Dataset | None,
     compare: bool,
 ) -> dict[str, Scores]:
-    factory = Pipeline(cfg, out)
+    factory = Pipeline(cfg, Stages(out))
     if guidance:
         generator = factory.adapt(gan, guidance)
         gan = load_gan(generator)
@@ -111,7 +117,7 @@ def _run_stages(
     for stale in (_RESULTS, _PICTURE):  # of an earlier model; the scores stay in their stage
         (out / stale).unlink(missing_ok=True)
     if compare:
-        models |= factory.baselines(gan, label_set, synthesized)
+        models |= _baselines(factory, gan, guidance, label_set, synthesized)
     if cfg.MODEL.WEIGHTS:
         models = {SOURCE_ONLY: Path(cfg.MODEL.WEIGHTS), **models}
 
@@ -126,6 +132,19 @@ def _run_stages(
         save_before_after(pair, shown, cfg, out / _PICTURE)
         logger.info(f"Pictures: {out / _PICTURE}")
     return results
+
+
+def _baselines(
+    factory: Pipeline, gan: Gan, guidance: Guidance, labels: LabelSet, synthesized: Path
+) -> dict[str, Path]:
+    models: dict[str, Path | None] = {}
+    models[baselines.FEW_SHOT] = baselines.few_shot(factory, gan, labels, synthesized)
+    if factory.detector:
+        models[baselines.PSEUDO_LABELS] = baselines.pseudo_labels(factory, synthesized)
+    if factory.detector and guidance.images:
+        models[baselines.BATCH_NORM] = baselines.batch_norm(factory, guidance.images)
+        models[baselines.SELF_TRAINING] = baselines.self_training(factory, guidance.images)
+    return {name: model for name, model in models.items() if model}
 
 
 def _check_inputs(

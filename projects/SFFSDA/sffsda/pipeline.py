@@ -17,13 +17,11 @@ from fsda_core.evaluation import Scores, evaluate
 from fsda_core.files import write_json
 from fsda_core.log import logger
 
-from . import baselines
 from .adaptation import Guidance, adapt_generator
 from .finetuning import finetune
-from .generated_set import twins_of
 from .label_head import fit_head, load_head
 from .label_head.storage import HEAD_FILE
-from .labelling import LabelSet, export_labels, label
+from .labelling import LabelSet, label
 from .metrics import measure, metrics_table
 from .stages import Stages, file_digest
 from .stylegan2 import Gan
@@ -33,7 +31,7 @@ from .synthesis import synthesize
 TWIN = "twin"
 _MODEL, _LABELS, _IMAGES = run_folder.FINAL_MODEL, "labels.json", "images.json"
 # What decides a detector's boxes, besides its file.
-_DETECTION_KEYS = (
+DETECTION_KEYS = (
     "MODEL.",
     "TEST.",
     "INPUT.FORMAT",
@@ -45,15 +43,15 @@ _DETECTION_KEYS = (
 
 
 class Pipeline:
-    def __init__(self, cfg: CfgNode, out: Path) -> None:
+    def __init__(self, cfg: CfgNode, stages: Stages) -> None:
         self.cfg = cfg = cfg.clone()
         cfg.DATASETS.TEST = ()  # scoring is a stage of its own
-        self.stages = Stages(out)
+        self.stages = stages
         weights = cfg.MODEL.WEIGHTS
         self.detector = file_digest(read_checkpoint(weights).path) if weights else None
 
     def adapt(self, gan: Gan, guidance: Guidance) -> Path:
-        inputs = gan.identity() | guidance.identity() | self._settings("SFFSDA.ADAPT.")
+        inputs = gan.identity() | guidance.identity() | self.settings("SFFSDA.ADAPT.")
         return self.stages.run(
             "adapt",
             inputs,
@@ -65,7 +63,7 @@ class Pipeline:
         if not self.cfg.SFFSDA.METRICS.ENABLED:
             return
         inputs = {"generator": gan.fingerprint(), **guidance.identity()}
-        inputs |= self._settings("SFFSDA.METRICS.", "SFFSDA.TRUNCATION", "SFFSDA.ADAPT.CROP_SCALE")
+        inputs |= self.settings("SFFSDA.METRICS.", "SFFSDA.TRUNCATION", "SFFSDA.ADAPT.CROP_SCALE")
 
         def work(folder: Path) -> None:
             write_json(folder / "metrics.json", measure(self.cfg, gan, guidance), indent=2)
@@ -84,7 +82,7 @@ class Pipeline:
         inputs: dict[str, Any] = {"generator": gan.fingerprint(), **scenes}
         if labels == TWIN:
             inputs["detector"] = self.detector
-            inputs |= self._settings("SFFSDA.LABELS.", "SFFSDA.TRUNCATION", *_DETECTION_KEYS)
+            inputs |= self.settings("SFFSDA.LABELS.", "SFFSDA.TRUNCATION", *DETECTION_KEYS)
 
         def work(folder: Path) -> None:
             path, drafts = folder / _LABELS, None
@@ -99,13 +97,13 @@ class Pipeline:
         return LabelSet.read_for(path, gan, gan_name)
 
     def fit(self, gan: Gan, labels: LabelSet) -> Path:
-        inputs = {"labels": labels.usable().digest(), **self._settings("SFFSDA.HEAD.")}
+        inputs = {"labels": labels.usable().digest(), **self.settings("SFFSDA.HEAD.")}
         return self.stages.run(
             "fit", inputs, HEAD_FILE, lambda folder: fit_head(self.cfg, gan, labels, folder, True)
         )
 
     def synthesize(self, gan: Gan, gan_name: str | Path, head: Path) -> Path:
-        inputs = {"label head": file_digest(head), **self._settings("SFFSDA.SYNTHESIS.")}
+        inputs = {"label head": file_digest(head), **self.settings("SFFSDA.SYNTHESIS.")}
         return self.stages.run(
             "synthesize",
             inputs,
@@ -117,37 +115,12 @@ class Pipeline:
         inputs = {
             "detector": self.detector,
             "training set": [load_dataset(file).digest() for file in (data, *twins)],
-            **self._settings("MODEL.", "INPUT.", "SOLVER.", "DATALOADER.", "TEST."),
-            **self._settings("SFFSDA.GUARD.", "SFFSDA.MAX_TILES", "SFFSDA.LABELS.SCORE_THRESH"),
+            **self.settings("MODEL.", "INPUT.", "SOLVER.", "DATALOADER.", "TEST."),
+            **self.settings("SFFSDA.GUARD.", "SFFSDA.MAX_TILES", "SFFSDA.LABELS.SCORE_THRESH"),
         }
         return self.stages.run(
             name, inputs, _MODEL, lambda folder: finetune(self.cfg, data, folder, True, twins)
         )
-
-    def baselines(self, gan: Gan, labels: LabelSet, synthesized: Path) -> dict[str, Path]:
-        usable, twins = labels.usable(), twins_of(synthesized)
-        labelled = self.stages.run(
-            f"baselines/{baselines.FEW_SHOT}-data",
-            {"labels": usable.digest()},
-            _IMAGES,
-            lambda folder: export_labels(usable, gan, folder, overwrite=True),
-        )
-        sets = {baselines.FEW_SHOT: (labelled, [*twins_of(labelled), *twins])}
-        if self.detector:
-            inputs = {"detector": self.detector, "images": load_dataset(synthesized).digest()}
-            pseudo = self.stages.run(
-                f"baselines/{baselines.PSEUDO_LABELS}-data",
-                inputs | self._settings("SFFSDA.LABELS.SCORE_THRESH", *_DETECTION_KEYS),
-                _IMAGES,
-                lambda folder: baselines.write_pseudo_labels(
-                    self.cfg, synthesized, folder / _IMAGES
-                ),
-            )
-            if json.loads(pseudo.read_bytes())["images"]:
-                sets[baselines.PSEUDO_LABELS] = pseudo, twins
-            else:
-                logger.warning("The source detector finds nothing to pseudo-label: no such row.")
-        return {name: self.finetune(f"baselines/{name}", *data) for name, data in sets.items()}
 
     def score(self, method: str, model: Path, test: Dataset) -> Scores:
         checkpoint = read_checkpoint(model)
@@ -155,7 +128,7 @@ class Pipeline:
         cfg = self.cfg.clone()
         cfg.TEST.DETECTIONS_PER_IMAGE = max(cfg.TEST.DETECTIONS_PER_IMAGE, test.most_boxes())
         inputs = {"model": file_digest(checkpoint.path), "test set": test.digest()}
-        inputs |= self._settings(*_DETECTION_KEYS)
+        inputs |= self.settings(*DETECTION_KEYS)
 
         def work(folder: Path) -> None:
             (scores,) = evaluate(cfg, checkpoint.build(cfg), [test], folder).values()
@@ -165,7 +138,7 @@ class Pipeline:
             self.stages.run(f"scores/{method}", inputs, "scores.json", work).read_bytes()
         )
 
-    def _settings(self, *prefixes: str) -> dict[str, Any]:
+    def settings(self, *prefixes: str) -> dict[str, Any]:
         """The seed and the keys that begin so, except those that change no result."""
         return {
             key: value

@@ -70,8 +70,21 @@ class Stages:
         return max(files, key=lambda file: file.stat().st_mtime, default=None)
 
     def _shelf(self, name: str, inputs: Mapping[str, Any]) -> Path:
-        digest = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
-        return self.root / SUPERSEDED / f"{name.replace('/', '-')}-{digest[:12]}"
+        return self.root / SUPERSEDED / _name_by_inputs(name, inputs)
+
+
+class SharedStages(Stages):
+    """For many runs in one folder: a stage has a folder for each of its sets of inputs."""
+
+    def run(
+        self, name: str, inputs: Mapping[str, Any], output: str, work: Callable[[Path], object]
+    ) -> Path:
+        return super().run(_name_by_inputs(name, inputs), inputs, output, work)
+
+
+def _name_by_inputs(name: str, inputs: Mapping[str, Any]) -> str:
+    digest = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
+    return f"{name.replace('/', '-')}-{digest[:12]}"
 
 
 def file_digest(path: Path) -> str:

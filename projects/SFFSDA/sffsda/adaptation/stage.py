@@ -35,7 +35,12 @@ class Guidance:
         target_text: str | None = None,
         cfg: CfgNode | None = None,
     ) -> "Guidance":
-        """`cfg` is for `INPUT.PIXELS`."""
+        """`cfg` is for `INPUT.PIXELS`, and its `SFFSDA.GUIDANCE` for what is not given."""
+        if cfg is not None:
+            configured = cfg.SFFSDA.GUIDANCE
+            images = (configured.IMAGES or None) if images is None else images
+            source_text = (configured.SOURCE_TEXT or None) if source_text is None else source_text
+            target_text = (configured.TARGET_TEXT or None) if target_text is None else target_text
         if (source_text, target_text) != (None, None):
             phrases = {(text or "").strip().casefold() for text in (source_text, target_text)}
             if len(phrases - {""}) < 2:

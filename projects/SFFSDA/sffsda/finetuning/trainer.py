@@ -39,7 +39,10 @@ class SFFSDATrainer(Trainer):
     # The other stages' keys have no effect on any run of this trainer.
     FREE_KEYS = tuple(
         f"SFFSDA.{key}"
-        for key in ("TRUNCATION", "PRETRAIN", "ADAPT", "LABELS", "HEAD", "SYNTHESIS", "METRICS")
+        for key in (
+            *("TRUNCATION", "PRETRAIN", "ADAPT", "GUIDANCE", "LABELS", "HEAD", "SYNTHESIS"),
+            *("BATCH_NORM_PRIOR", "METRICS"),
+        )
     )
 
     @classmethod

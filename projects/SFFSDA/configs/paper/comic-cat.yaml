@@ -1,0 +1,5 @@
+# With the LSUN cat generator.
+_BASE_: "Base-Comic.yaml"
+SFFSDA:
+  LABELS:
+    CLASSES: ["cat"]

@@ -1,0 +1,85 @@
+"""Each baseline's stages. One that has nothing to work with says so, and gives no model."""
+
+import json
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from fsda_core.checkpoint import read_checkpoint, save_checkpoint
+from fsda_core.data import Dataset, load_dataset
+from fsda_core.engine.run_folder import FINAL_MODEL
+from fsda_core.log import logger
+
+from ..generated_set import IMAGES, twins_of
+from ..labelling import LabelSet, export_labels
+from ..pipeline import DETECTION_KEYS, Pipeline
+from ..stylegan2 import Gan
+from .pseudo_labels import label_synthesized, label_targets
+from .statistics import batch_norms, blend_statistics
+
+FEW_SHOT, PSEUDO_LABELS = "few-shot", "pseudo-labels"
+BATCH_NORM, SELF_TRAINING = "batch-norm", "self-training"
+_SET = f"{IMAGES}.json"
+
+
+def few_shot(pipeline: Pipeline, gan: Gan, labels: LabelSet, synthesized: Path) -> Path:
+    usable = labels.usable()
+    labelled = pipeline.stages.run(
+        f"baselines/{FEW_SHOT}-data",
+        {"labels": usable.digest()},
+        _SET,
+        lambda folder: export_labels(usable, gan, folder, overwrite=True),
+    )
+    twins = [*twins_of(labelled), *twins_of(synthesized)]
+    return pipeline.finetune(f"baselines/{FEW_SHOT}", labelled, twins)
+
+
+def pseudo_labels(pipeline: Pipeline, synthesized: Path) -> Path | None:
+    write = partial(label_synthesized, pipeline.cfg, synthesized)
+    images = load_dataset(synthesized).digest()
+    return _on_own_boxes(pipeline, PSEUDO_LABELS, images, write, twins_of(synthesized))
+
+
+def self_training(pipeline: Pipeline, targets: Dataset) -> Path | None:
+    cfg = pipeline.cfg.clone()
+    cfg.SFFSDA.MAX_TILES = 1  # real images show the objects at their real sizes
+    write = partial(label_targets, cfg, targets)
+    plain = Pipeline(cfg, pipeline.stages)
+    return _on_own_boxes(plain, SELF_TRAINING, targets.image_digest(), write, twins=[])
+
+
+def batch_norm(pipeline: Pipeline, targets: Dataset) -> Path | None:
+    cfg = pipeline.cfg
+    detector = read_checkpoint(cfg.MODEL.WEIGHTS).build(cfg)
+    if not batch_norms(detector):
+        logger.warning(f"No {BATCH_NORM} baseline: the source detector has no such statistics.")
+        return None
+
+    def work(folder: Path) -> None:
+        blend_statistics(detector, targets, detector.pool_side(cfg), cfg.SFFSDA.BATCH_NORM_PRIOR)
+        save_checkpoint(folder / FINAL_MODEL, cfg, detector)
+
+    inputs = {"detector": pipeline.detector, "images": targets.image_digest()}
+    inputs |= pipeline.settings("SFFSDA.BATCH_NORM_PRIOR", "INPUT.MAX_SIZE_TRAIN", *DETECTION_KEYS)
+    return pipeline.stages.run(f"baselines/{BATCH_NORM}", inputs, FINAL_MODEL, work)
+
+
+def _on_own_boxes(
+    pipeline: Pipeline,
+    name: str,
+    image_digest: str,
+    write: Callable[[Path], None],
+    twins: Sequence[Path],
+) -> Path | None:
+    inputs = {"detector": pipeline.detector, "images": image_digest}
+    keys = ("SFFSDA.LABELS.SCORE_THRESH", "SFFSDA.LABELS.CLASSES", *DETECTION_KEYS)
+    labelled = pipeline.stages.run(
+        f"baselines/{name}-data",
+        inputs | pipeline.settings(*keys),
+        _SET,
+        lambda folder: write(folder / _SET),
+    )
+    if not json.loads(labelled.read_bytes())["images"]:
+        logger.warning(f"No {name} baseline: the source detector is sure of no box in its images.")
+        return None
+    return pipeline.finetune(f"baselines/{name}", labelled, twins)

@@ -1,0 +1,62 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+from fsda_core.checkpoint import load_detector
+from fsda_core.data import Role, load_dataset
+from fsda_core.data.images import read_image
+from fsda_core.engine.pseudo_labels import pseudo_label
+from sffsda import baselines
+from sffsda.baselines.pseudo_labels import label_targets
+from sffsda.baselines.statistics import batch_norms, blend_statistics
+from sffsda.pipeline import Pipeline
+from sffsda.stages import Stages
+from tests.helpers import factory_config, faster_rcnn_run
+
+CPU = ["MODEL.DEVICE", "cpu"]
+
+
+@pytest.mark.parametrize("name", ["demo-ssd", "demo-yolo"])
+def test_the_statistics_are_those_of_torchs_training_mode(name, scenes):
+    targets, source = load_dataset(scenes.shots), load_detector(name, CPU)
+    batch = [{"image": torch.tensor(read_image(r)).permute(2, 0, 1)} for r in targets.records]
+    side = max(batch[0]["image"].shape)
+    oracle, pure, blended = (copy.deepcopy(source) for _ in range(3))
+    for norm in batch_norms(oracle.train()):
+        norm.momentum = 1.0
+    with torch.no_grad():
+        expected = oracle.head_inputs(batch)
+        blend_statistics(pure, targets, side, source_images=0)
+        for ours, theirs in zip(pure.head_inputs(batch), expected, strict=True):
+            torch.testing.assert_close(ours, theirs, atol=0.01, rtol=0.01)
+
+    blend_statistics(blended, targets, side, source_images=3 * len(batch))
+    old, target, new = (batch_norms(model)[0] for model in (source, oracle, blended))
+    assert not torch.allclose(old.running_mean, target.running_mean, rtol=0.1)
+    for key in ("running_mean", "running_var"):
+        mixed = 0.75 * getattr(old, key) + 0.25 * getattr(target, key)
+        torch.testing.assert_close(getattr(new, key), mixed, atol=1e-4, rtol=1e-3)
+
+
+def test_self_training_has_the_detectors_boxes_and_not_the_files(scenes, tmp_path):
+    cfg, targets = factory_config("demo-yolo"), load_dataset(scenes.shots, Role.IMAGES)
+    label_targets(cfg, targets, tmp_path / "images.json")
+    written, detector = load_dataset(tmp_path / "images.json"), load_detector("demo-yolo", CPU)
+    expected = pseudo_label(cfg, detector, [targets], detector.classes)
+    for ours, theirs in zip(written.records, expected.records, strict=True):
+        assert np.array_equal(read_image(ours), read_image(theirs))
+        boxes = [
+            [[box["category_id"], *box["bbox"]] for box in record["annotations"]]
+            for record in (ours, theirs)
+        ]
+        np.testing.assert_allclose(*boxes, atol=0.05)
+
+
+def test_a_baseline_with_nothing_to_work_with_gives_no_model(scenes, tmp_path):
+    targets, stages = load_dataset(scenes.shots), Stages(tmp_path / "run")
+    unsure = factory_config("demo-ssd", "SFFSDA.LABELS.SCORE_THRESH", 1)
+    assert baselines.self_training(Pipeline(unsure, stages), targets) is None
+    frozen = factory_config(faster_rcnn_run(tmp_path).MODEL.WEIGHTS)
+    assert baselines.batch_norm(Pipeline(frozen, stages), targets) is None
