@@ -77,7 +77,6 @@ def test_adapt_compares_methods_that_differ_only_in_their_own_keys(compared):
         "ASYFOD.HALF_WEIGHT_BOXES",
         "ACROFOD.FILTER_ENABLED",
         "DATALOADER.DOMAINS",
-        "DATASETS.PSEUDO_LABELS.SUPERVISED",
         "OUTPUT_DIR",
         "RUN.INPUT_DIGEST",
     }
