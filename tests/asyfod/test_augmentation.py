@@ -82,7 +82,10 @@ def test_crowded_scenes_are_not_blended(augment):
 
 @pytest.mark.parametrize(
     ("overrides", "most_boxes"),
-    [(("INPUT.STRONG_AUGMENTATION", False), 1), (("DATASETS.PSEUDO_LABELS.ENABLED", True), 8)],
+    [
+        (("INPUT.STRONG_AUGMENTATION", False), 1),
+        (("DATASETS.PSEUDO_LABELS.ENABLED", True, "DATASETS.PSEUDO_LABELS.SUPERVISED", False), 8),
+    ],
 )
 def test_weak_augmentation_and_unsupervised_shots_do_not_mix_domains(
     augment, overrides, most_boxes

@@ -143,14 +143,16 @@ def test_alpha_ramps_up(storage):
         assert loss == pytest.approx(weight * storage.history("asyfod/mmd").latest())
 
 
-@pytest.mark.parametrize(("method", "trained_on"), [("asyfod", 5), ("joint", 7), ("acrofod", 6)])
+@pytest.mark.parametrize(
+    ("method", "trained_on"), [("asyfod-paper", 5), ("asyfod", 7), ("joint", 7), ("acrofod", 6)]
+)
 def test_which_images_have_a_detection_loss_when_the_shots_are_unlabelled(method, trained_on):
     model = build("DATASETS.PSEUDO_LABELS.ENABLED", True, method=method)
     batch = batch_with_one_similar()
     losses = independent_images(model, batch)(batch)
     reached = images_reached(losses["loss_obj"] + losses["loss_box"], batch)
     assert len(reached) == trained_on
-    assert (6 in reached) == (method != "asyfod")
+    assert (6 in reached) == (method != "asyfod-paper")
 
 
 def test_acrofods_filter_leaves_out_source_images_alone():
