@@ -32,6 +32,7 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "--target-text": {"metavar": "T", "help": "the target's look, such as 'watercolor'"},
     "--labels": {"metavar": "FILE", "help": "a label file, or for run 'twin' (default: the page)"},
     "--head": {"metavar": "FILE", "type": _path, "help": "fit's head.pth"},
+    "--backgrounds": {"metavar": "DATA", "help": "the images.json that survey wrote"},
     "--test": {"metavar": "DATA", "help": "other labelled target images, used only for scores"},
     "--class-map": {"metavar": "FILE", "help": "lines of `old: new`, for --test's classes"},
     "--compare": {"action": "store_true", "help": "also run the baselines"},
@@ -93,10 +94,20 @@ _STAGES: dict[str, tuple[str, str, dict[str, str]]] = {
         "generator --head --count",
         {"count": "SFFSDA.SYNTHESIS.COUNT"},
     ),
+    "survey": (
+        "find objects in the target images, which become backgrounds for finetune",
+        "images --detector",
+        {},
+    ),
     "finetune": (
         "train the source detector, or a new one, on that set",
-        "data --detector --test --class-map --steps --resume",
-        {"steps": "SOLVER.MAX_ITER", "test": "DATASETS.TEST", "class_map": "DATASETS.CLASS_MAP"},
+        "data --detector --backgrounds --test --class-map --steps --resume",
+        {
+            "steps": "SOLVER.MAX_ITER",
+            "test": "DATASETS.TEST",
+            "class_map": "DATASETS.CLASS_MAP",
+            "backgrounds": "SFFSDA.SCENES.BACKGROUNDS",
+        },
     ),
     "sample": (
         "write a generator's images",
@@ -153,6 +164,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def run(stage: str, args: Namespace) -> None:
     import sffsda
+    from fsda_core.data import Role, load_dataset
     from fsda_core.errors import UserError
     from fsda_core.log import logger
     from sffsda import labelling, metrics, synthesis
@@ -182,6 +194,8 @@ def run(stage: str, args: Namespace) -> None:
         sffsda.fit_head(cfg, gan, labels, args.out, args.resume)
     elif stage == "synthesize":
         sffsda.synthesize(cfg, gan, *sffsda.load_head(args.head, gan, args.generator), args.out)
+    elif stage == "survey":
+        sffsda.survey(cfg, load_dataset(args.images, Role.IMAGES, cfg), args.out)
     elif stage == "finetune":
         sffsda.finetune(cfg, args.data, args.out, args.resume)
     elif stage == "measure":

@@ -94,7 +94,7 @@ class Plan:
 
 
 def read_plan(path: Path, data: Path | None = None) -> Plan:
-    """The plan's paths are relative to `data`, by default its own folder."""
+    """Paths start at `data` if it is given, and otherwise, as `labels` do, at the plan."""
     every_key = (*_PLAN_KEYS, *(key for own, _, _ in _OWN_KEYS.values() for key in own))
     fields = Fields(read_yaml(path), str(path), (*every_key, "base"))
     if base := fields.text("base"):
@@ -114,14 +114,14 @@ def read_plan(path: Path, data: Path | None = None) -> Plan:
                 "Use letters, digits, '-' and '.'."
             )
         pair = Fields(content, f"{place}, pair {name}", (*_PAIR_KEYS, *pair_keys))
-        pairs[name] = _read_pair(pair, command, folder)
+        pairs[name] = _read_pair(pair, command, folder, path.parent)
     only = fields.texts("only") or list(pairs)
     if unknown := [name for name in only if name not in pairs]:
         raise UserError(f"{path}: 'only' names {some_of(unknown)}, which 'pairs' does not list.")
     rows = {}
     for name, content in fields.entries("methods").items():
         row = Fields(content or {}, f"{place}, method {name}", (*_ROW_KEYS, *row_keys))
-        rows[name] = _read_row(name, row, folder)
+        rows[name] = _read_row(name, row, path.parent)
     half_test = fields.choice("test", ("whole", "half")) == "half"
     if not half_test and any(row.other_half for row in rows.values()):
         raise UserError(f"{path}: 'other_half' trains on test images, so it needs 'test: half'.")
@@ -145,7 +145,7 @@ def read_plan(path: Path, data: Path | None = None) -> Plan:
     )
 
 
-def _read_pair(fields: Fields, command: str, folder: Path) -> Pair:
+def _read_pair(fields: Fields, command: str, folder: Path, plan_folder: Path) -> Pair:
     source, shots, test = fields.text("source"), fields.texts("shots"), fields.text("test")
     detector, generator = fields.text("detector"), fields.text("generator")
     if command == "factory" and not (
@@ -165,11 +165,11 @@ def _read_pair(fields: Fields, command: str, folder: Path) -> Pair:
         generator=_file(folder, generator, *GENERATORS),
         source_text=fields.text("source_text"),
         target_text=fields.text("target_text"),
-        labels=_file(folder, fields.text("labels"), "twin"),
+        labels=_file(plan_folder, fields.text("labels"), "twin"),
     )
 
 
-def _read_row(name: str, fields: Fields, folder: Path) -> Row:
+def _read_row(name: str, fields: Fields, plan_folder: Path) -> Row:
     other_half = fields.choice("other_half", ("labelled", "unlabelled", "unused"))
     if other_half == "labelled" and fields.count("shots"):
         raise UserError(
@@ -181,7 +181,7 @@ def _read_row(name: str, fields: Fields, folder: Path) -> Row:
         shots=fields.count("shots"),
         other_half=other_half,
         guidance=fields.choice("guidance", ("images", "text", "none")),
-        labels=_file(folder, fields.text("labels"), "twin"),
+        labels=_file(plan_folder, fields.text("labels"), "twin"),
         new_detector=fields.choice("detector", ("source", "new")) == "new",
     )
 

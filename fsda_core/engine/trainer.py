@@ -18,7 +18,7 @@ from ..checkpoint import Checkpoint, read_checkpoint
 from ..config import complete_config, get_cfg, merge_overrides, merge_values, read_file
 from ..config.checks import DATA_KEYS, warn_of_unread_keys
 from ..config.machine import leaves_gpu_unused, loader_workers
-from ..data import Domain
+from ..data import Dataset, Domain
 from ..data.batches import Augmentation, Batch, Batches, batch_counts, uses_unlabelled
 from ..data.classes import find_classes, missing_classes
 from ..data.dataset import to_coco
@@ -90,12 +90,21 @@ class Trainer(TrainerBase):
         cls.check_config(overlaid(cfg))
         return cfg
 
+    def gather_training_sets(self) -> dict[Domain, list[Dataset]]:
+        return self.data.training_sets(self.cfg)
+
     def build_training_model(self, detector: Detector) -> nn.Module:
         """The module that turns a batch into losses. Only `detector` is saved for users."""
         return detector
 
     def build_augmentation(self, pool: ImagePool) -> Augmentation:
         return self.detector.build_augmentation(self.cfg, pool)
+
+    def open_classes(self) -> list[int]:
+        """Those that may lack a box in a sample's `open_areas`: what the shots do not label."""
+        in_shots = labelled_classes(self.training_sets.get(Domain.TARGET, []))
+        found = find_classes(self.cfg.MODEL.CLASSES, in_shots)
+        return [index for index, place in enumerate(found) if place is None]
 
     def forgotten_classes(self) -> list[str]:
         """The detector's classes that nothing in this run teaches or preserves."""
@@ -110,7 +119,7 @@ class Trainer(TrainerBase):
         self.check_config(cfg)
         warn_of_unread_keys(cfg)
         self.data = data or RunData.load(cfg)
-        self.training_sets = self.data.training_sets(cfg)
+        self.training_sets = self.gather_training_sets()
         datasets = [dataset for sets in self.training_sets.values() for dataset in sets]
         cfg.DATASETS.PSEUDO_LABELS.ENABLED = not all(dataset.labelled for dataset in datasets)
         if cfg.DATASETS.PSEUDO_LABELS.ENABLED and not cfg.MODEL.FROM_SOURCE_MODEL:
@@ -266,12 +275,9 @@ class Trainer(TrainerBase):
         }
         cache_bytes = cfg.DATALOADER.CACHE_MB * 2**20 // max(loader_workers(cfg), 1)
         pool = ImagePool(records, self.detector.pool_side(cfg), cache_bytes)
-        in_shots = labelled_classes(self.training_sets.get(Domain.TARGET, []))
-        unlabelled = [i for i, found in enumerate(find_classes(classes, in_shots)) if found is None]
         place = (comm.get_rank(), comm.get_world_size())
-        return Batches(
-            pool, self.build_augmentation(pool), batch_counts(cfg), cfg.SEED, *place, unlabelled
-        )
+        augmentation = self.build_augmentation(pool)
+        return Batches(pool, augmentation, batch_counts(cfg), cfg.SEED, *place, self.open_classes())
 
     def _build_hooks(self, later_steps: int) -> list[HookBase]:
         saver = hooks.CallbackHook(after_step=lambda _: self._save_and_score())

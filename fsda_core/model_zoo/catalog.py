@@ -4,7 +4,7 @@ from pathlib import Path
 from ..errors import UserError
 
 DETECTORS = ("demo-ssd", "demo-yolo")
-GENERATORS = ("demo-generator",)
+GENERATORS = ("demo-generator", "smears")
 _FOLDER = Path(__file__).parent
 
 

@@ -1,9 +1,11 @@
 """Quicker forms of a network's layers, which compute the same."""
 
 import copy
+from itertools import pairwise
 from typing import TypeVar
 
 from timm.layers import BatchNormAct2d, ConvNormAct
+from timm.models._efficientnet_blocks import DepthwiseSeparableConv, InvertedResidual
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
@@ -61,6 +63,9 @@ def fold_batch_norms(model: Model) -> Model:
     for block in list(model.modules()):
         if isinstance(block, ConvBatchNorm | ConvNormAct):
             _fold(block, "conv", "bn")
+        elif isinstance(block, DepthwiseSeparableConv | InvertedResidual):
+            for conv_name, norm_name in pairwise(list(block._modules)):
+                _fold(block, conv_name, norm_name)
         elif type(block).forward is nn.Sequential.forward and len(list(block.children())) > 1:
             _fold(block, *list(block._modules)[:2])
     return model

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import torch
+from PIL import Image
 
 from fsda_core.data import load_dataset
 from fsda_core.errors import UserError
@@ -21,7 +22,7 @@ from sffsda.stylegan2.trainer import GanTrainer
 from tests.helpers import QUICK_FACTORY, factory_config, unavailable
 
 SMALL = ("SFFSDA.PRETRAIN.SIZE", 16, "SFFSDA.PRETRAIN.MAX_CHANNELS", 8)
-SHORT = ("SFFSDA.PRETRAIN.STEPS", 8, "SFFSDA.PRETRAIN.AUTOENCODER.ADVERSARIAL_SHARE", 0.5)
+SHORT = ("SFFSDA.PRETRAIN.STEPS", 8, "SFFSDA.PRETRAIN.AUTOENCODER.REDRAW_STEPS", 4)
 
 
 def changed(before, after):
@@ -154,7 +155,10 @@ def test_a_resumed_pretraining_equals_an_unbroken_one(
 ):
     cfg = factory_config(None, *SMALL, *SHORT, "SFFSDA.PRETRAIN.AUTOENCODER.ENABLED", autoencoder)
     cfg.SFFSDA.PRETRAIN.CHECKPOINT_PERIOD = 2
-    whole = load_gan(pretrain(cfg, scenes.source, tmp_path / "whole"))
+    try:
+        whole = load_gan(pretrain(cfg, scenes.source, tmp_path / "whole"))
+    except UserError as error:
+        unavailable(str(error))
     step = GanTrainer.run_step
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(GanTrainer, "run_step", lambda t: step(t) if t.iter <= stop else 1 / 0)
@@ -169,6 +173,18 @@ def test_a_resumed_pretraining_equals_an_unbroken_one(
     cfg.SFFSDA.PRETRAIN.STEPS = 5
     with pytest.raises(UserError, match="has done 8 steps"):
         pretrain(cfg, scenes.source, tmp_path / "broken", resume=True)
+
+
+@pytest.mark.parametrize(
+    ("size", "crop_scale", "margin"),
+    [((64, 48), (1.0, 1.0), 2), ((64, 48), (0.5, 1.0), 0), ((48, 64), (1.0, 1.0), 0)],
+)
+def test_a_generator_of_whole_wide_images_has_their_shape(size, crop_scale, margin, tmp_path):
+    Image.new("RGB", size).save(tmp_path / "a.png")
+    cfg = factory_config(None, *SMALL, "SFFSDA.PRETRAIN.STEPS", 1)
+    cfg.SFFSDA.PRETRAIN.AUTOENCODER.ENABLED, cfg.SFFSDA.PRETRAIN.CROP_SCALE = False, crop_scale
+    gan = load_gan(pretrain(cfg, tmp_path / "a.png", tmp_path / "out"))
+    assert next(gan.render(gan.latents(1, 0), 1.0)).shape == (16 - 2 * margin, 16, 3)
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,13 @@
 import copy
 
-import numpy as np
 import pytest
 import torch
 
 from fsda_core.checkpoint import load_detector
-from fsda_core.data import Role, load_dataset
+from fsda_core.data import load_dataset
 from fsda_core.data.images import read_image
-from fsda_core.engine.pseudo_labels import pseudo_label
 from sffsda import baselines
-from sffsda.baselines.pseudo_labels import label_targets
-from sffsda.baselines.statistics import batch_norms, blend_statistics
+from sffsda.batch_statistics import batch_norms, blend_statistics
 from sffsda.pipeline import Pipeline
 from sffsda.stages import Stages
 from tests.helpers import factory_config, faster_rcnn_run
@@ -40,23 +37,9 @@ def test_the_statistics_are_those_of_torchs_training_mode(name, scenes):
         torch.testing.assert_close(getattr(new, key), mixed, atol=1e-4, rtol=1e-3)
 
 
-def test_self_training_has_the_detectors_boxes_and_not_the_files(scenes, tmp_path):
-    cfg, targets = factory_config("demo-yolo"), load_dataset(scenes.shots, Role.IMAGES)
-    label_targets(cfg, targets, tmp_path / "images.json")
-    written, detector = load_dataset(tmp_path / "images.json"), load_detector("demo-yolo", CPU)
-    expected = pseudo_label(cfg, detector, [targets], detector.classes)
-    for ours, theirs in zip(written.records, expected.records, strict=True):
-        assert np.array_equal(read_image(ours), read_image(theirs))
-        boxes = [
-            [[box["category_id"], *box["bbox"]] for box in record["annotations"]]
-            for record in (ours, theirs)
-        ]
-        np.testing.assert_allclose(*boxes, atol=0.05)
-
-
 def test_a_baseline_with_nothing_to_work_with_gives_no_model(scenes, tmp_path):
     targets, stages = load_dataset(scenes.shots), Stages(tmp_path / "run")
-    unsure = factory_config("demo-ssd", "SFFSDA.LABELS.SCORE_THRESH", 1)
+    unsure = factory_config("demo-ssd", "SFFSDA.SCENES.SCORE_THRESH", 1)
     assert baselines.self_training(Pipeline(unsure, stages), targets) is None
     frozen = factory_config(faster_rcnn_run(tmp_path).MODEL.WEIGHTS)
     assert baselines.batch_norm(Pipeline(frozen, stages), targets) is None

@@ -40,8 +40,8 @@ def finished(scenes, tmp_path_factory):
 
 def test_a_run_leaves_the_model_and_the_scores_that_eval_only_gives(finished, scenes, tmp_path):
     results = json.loads((finished / "results.json").read_text())
-    # The detector is sure of nothing in these four images, so it cannot self-train.
-    assert list(results) == ["source-only", "factory", "few-shot", "pseudo-labels", "batch-norm"]
+    baselines = ["few-shot", "pseudo-labels", "batch-norm", "self-training"]
+    assert list(results) == ["source-only", "factory", *baselines]
     for method, model in (("source-only", "demo-ssd"), ("factory", finished / "model_final.pth")):
         options = ["MODEL.WEIGHTS", model, "DATASETS.TEST", scenes.test, "OUTPUT_DIR", tmp_path]
         cli.main(["train", "--eval-only", *map(str, options)])
@@ -70,7 +70,9 @@ def test_the_stages_one_at_a_time_give_the_runs_model(finished, scenes, tmp_path
     factory("label", "a/generator.pth", "--detector", "demo-ssd", "--twin", "--out", "labels.json")
     factory("fit", "a/generator.pth", "--labels", "labels.json", "--out", "h")
     factory("synthesize", "a/generator.pth", "--head", "h/head.pth", "--out", "s")
-    factory("finetune", "s/images.json", "--detector", "demo-ssd", "--out", "f")
+    factory("survey", scenes.shots, "--detector", "demo-ssd", "--out", "b")
+    sets = ("s/images.json", "--backgrounds", "b/images.json")
+    factory("finetune", *sets, "--detector", "demo-ssd", "--out", "f")
     assert same_weights("f/model_final.pth", finished / "model_final.pth")
 
 

@@ -6,9 +6,15 @@ DATALOADER:
   DOMAINS: ["target"]
   # The rest are the guard's twins, where there is a class to guard.
   TARGET_SHARE: 0.5
+INPUT:
+  # The target's colours and sizes are what there is to learn.
+  SSD:
+    SHUFFLE_CHANNELS: False
+    MAX_ZOOM_OUT: 1.5
 SOLVER:
+  IMS_PER_BATCH: 8
   BASE_LR: 0.0002
-  MAX_ITER: 200
+  MAX_ITER: 80
 SFFSDA:
   MAX_TILES: 4
 VERSION: 2

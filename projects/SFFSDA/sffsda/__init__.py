@@ -10,6 +10,7 @@ from .label_head import fit_head, load_head
 from .labelling import LabelSet, label
 from .metrics import measure
 from .pretraining import pretrain
+from .scenes import survey
 from .stylegan2 import Gan, load_gan
 from .synthesis import sample, synthesize
 
@@ -30,6 +31,7 @@ __all__ = [
     "pretrain",
     "run_factory",
     "sample",
+    "survey",
     "synthesize",
     "twin_agreement",
 ]

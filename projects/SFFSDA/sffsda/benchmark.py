@@ -41,6 +41,7 @@ _ON_TARGET_IMAGES = {
 }
 METHODS = (SOURCE_ONLY, *_ON_TARGET_IMAGES, baselines.PSEUDO_LABELS, baselines.FEW_SHOT, FACTORY)
 _RESULT = "result.json"
+_FINETUNING_KEYS = ("SFFSDA.GUARD", "SFFSDA.SCENES")
 
 
 def factory_runs(plan: Plan, folder: Path) -> Iterator[Run]:
@@ -144,11 +145,13 @@ class _PairRuns:
         gan = load_gan(generator).to(shared.cfg.MODEL.DEVICE)
         labels = shared.label(gan, generator, inputs.labels).only(shared.cfg.SFFSDA.LABELS.CLASSES)
         synthesized = seeded.synthesize(gan, generator, seeded.fit(gan, labels))
+        # A new detector has no survey, as it has none in `factory run`.
+        backgrounds = shared.survey(guidance.images) if seeded.detector else None
         if inputs.row.method == baselines.FEW_SHOT:
-            return baselines.few_shot(seeded, gan, labels, synthesized)
+            return baselines.few_shot(seeded, gan, labels, synthesized, backgrounds)
         if inputs.row.method == baselines.PSEUDO_LABELS:
-            return baselines.pseudo_labels(seeded, synthesized)
-        return seeded.finetune("finetune", synthesized, twins_of(synthesized))
+            return baselines.pseudo_labels(seeded, synthesized, backgrounds)
+        return seeded.finetune("finetune", synthesized, twins_of(synthesized), backgrounds)
 
     def _config(self, detector: str | Path | None, settings: list[Any]) -> CfgNode:
         flags = {"SOLVER.MAX_ITER": self.plan.steps, "INPUT.MAX_SIZE_TRAIN": self.plan.size}
@@ -166,7 +169,7 @@ class _PairRuns:
 
     def _trained_source(self) -> Path:
         cfg = self._source_config()
-        unread = (*run_folder.FREE_KEYS, *SFFSDATrainer.FREE_KEYS, "SFFSDA.GUARD")
+        unread = (*run_folder.FREE_KEYS, *SFFSDATrainer.FREE_KEYS, *_FINETUNING_KEYS)
         inputs = {key: value for key, value in flatten(cfg).items() if not key.startswith(unread)}
         inputs["start"] = run_folder.input_digest(cfg.MODEL.WEIGHTS, {})
         inputs["source"] = [dataset.digest() for dataset in self.source]

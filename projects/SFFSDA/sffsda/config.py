@@ -53,11 +53,21 @@ def add_sffsda_config(cfg: CfgNode) -> None:
     factory.SYNTHESIS = CfgNode({"COUNT": 250, "SCORE_THRESH": 0.3})
     # A detector trains on grids of 1x1 up to this many by this many images.
     factory.MAX_TILES = 1
+    # See scenes/. BACKGROUNDS is the images.json of a survey, which `factory run` makes.
+    factory.SCENES = CfgNode({"BACKGROUNDS": ""})
+    # With it, this share of the training images are target images with up to MAX_OBJECTS pasted in.
+    factory.SCENES.SHARE = 0.75
+    factory.SCENES.MAX_OBJECTS = 4
+    # The share of those that are generated, in a class that the survey found too.
+    factory.SCENES.GENERATED_SHARE = 0.7
+    # The survey's boxes from the first score are labels. Those between the two are not background.
+    factory.SCENES.SCORE_THRESH = 0.3
+    factory.SCENES.DOUBT_THRESH = 0.06
     # Keep the source detector's classes that the training images do not label. WEIGHT is that of
     # holding its features, as a multiple of the detection loss.
     factory.GUARD = CfgNode({"ENABLED": True, "WEIGHT": 20.0})
 
-    # In the batch-norm baseline, the source's statistics count as this many target images.
+    # In the survey and the batch-norm baseline, the source counts as this many target images.
     factory.BATCH_NORM_PRIOR = 16
 
     factory.METRICS = CfgNode()
@@ -71,7 +81,6 @@ def add_sffsda_config(cfg: CfgNode) -> None:
 def _adversarial_config() -> CfgNode:
     """The keys that pretraining and adaptation both have."""
     stage = CfgNode()
-    stage.STEPS = 1000
     stage.BATCH_SIZE = 4
     stage.LR = 0.002
     stage.R1_GAMMA = 10.0
@@ -85,8 +94,6 @@ def _adversarial_config() -> CfgNode:
     # A real image is a random crop, whose side is this share of the largest that fits.
     stage.CROP_SCALE = (1.0, 1.0)
     stage.MIRROR = True
-    # The steps that the discriminator gets to learn its task before a trained generator heeds it.
-    stage.DISCRIMINATOR_WARMUP_STEPS = 100
     stage.CHECKPOINT_PERIOD = 250
     return stage
 
@@ -95,18 +102,18 @@ def _pretraining_config() -> CfgNode:
     stage = _adversarial_config()
     stage.SIZE = 64
     # The width at side r is min(CHANNELS_AT_FULL_SIZE * SIZE / r, MAX_CHANNELS).
-    stage.CHANNELS_AT_FULL_SIZE = 16
-    stage.MAX_CHANNELS = 96
+    stage.CHANNELS_AT_FULL_SIZE = 24
+    stage.MAX_CHANNELS = 128
     stage.MAPPING_SIZES = [32, 128, 128, 128, 128]  # of z, the hidden layers and w
     # See stylegan2/autoencoding.py. Disabled, it is StyleGAN2's own training, which needs a GPU.
     stage.AUTOENCODER = CfgNode({"ENABLED": True, "LR": 0.02, "KL_WEIGHT": 0.0001})
-    # The last part of the run in which the discriminator takes part, and its gradient's size as a
-    # share of that of the pixels.
-    stage.AUTOENCODER.ADVERSARIAL_SHARE = 0.2
-    stage.AUTOENCODER.ADVERSARIAL_WEIGHT = 0.1
-    stage.STEPS = 5000
-    stage.DISCRIMINATOR_WARMUP_STEPS = 200
-    stage.BATCH_SIZE = 16
+    stage.AUTOENCODER.NETWORK = "efficientnet_lite0.ra_in1k"
+    # After so many steps an adversary alone takes over, at ADVERSARIAL_LR. 0: never. That makes
+    # images sharper and shapes less true, which suits cells and not cars.
+    stage.AUTOENCODER.REDRAW_STEPS = 0
+    stage.AUTOENCODER.ADVERSARIAL_LR = 0.006
+    stage.STEPS = 4000
+    stage.BATCH_SIZE = 8
     stage.LR = 0.0025
     stage.R1_GAMMA = 0.3
     stage.MIXING_PROB = 0.0
@@ -118,7 +125,10 @@ def _adaptation_config() -> CfgNode:
     stage = _adversarial_config()
     # LR and R1_GAMMA hold from 256 pixels on. At 128 the rate is doubled and gamma quartered; at 64
     # again.
+    stage.STEPS = 200
     stage.CROP_SCALE = (0.4, 1.0)
+    # The steps that the discriminator gets to learn its task before the generator heeds it.
+    stage.DISCRIMINATOR_WARMUP_STEPS = 100
     # lambda_1 and lambda_2 in Eq. 5.
     stage.DISTANCE_WEIGHT = 1.0
     stage.DIRECTION_WEIGHT = 1.0
@@ -181,18 +191,18 @@ _ADVERSARIAL_RANGES: dict[str, tuple[float, ...]] = {
     "EMA_HALF_LIFE": (1,),
     "AUGMENT_PROB": (0, 1),
     "AUGMENT_RAMP_IMAGES": (0,),
-    "DISCRIMINATOR_WARMUP_STEPS": (0,),
     "CHECKPOINT_PERIOD": (1,),
 }
 _RANGES: dict[str, tuple[float, ...]] = {
     "PRETRAIN.SIZE": (16, 1024),
     "PRETRAIN.CHANNELS_AT_FULL_SIZE": (1, 1024),
     "PRETRAIN.MAX_CHANNELS": (1, 1024),
-    "PRETRAIN.AUTOENCODER.ADVERSARIAL_SHARE": (0, 1),
-    "PRETRAIN.AUTOENCODER.ADVERSARIAL_WEIGHT": (0,),
+    "PRETRAIN.AUTOENCODER.REDRAW_STEPS": (0,),
+    "PRETRAIN.AUTOENCODER.ADVERSARIAL_LR": (0,),
     "PRETRAIN.AUTOENCODER.LR": (0,),
     "PRETRAIN.AUTOENCODER.KL_WEIGHT": (0,),
     "ADAPT.BATCH_SIZE": (3,),  # with two, distance consistency has nothing to compare
+    "ADAPT.DISCRIMINATOR_WARMUP_STEPS": (0,),
     "ADAPT.DISTANCE_WEIGHT": (0,),
     "ADAPT.DIRECTION_WEIGHT": (0,),
     "ADAPT.LAYOUT_WEIGHT": (0,),
@@ -215,6 +225,11 @@ _RANGES: dict[str, tuple[float, ...]] = {
     "SYNTHESIS.COUNT": (1,),
     "SYNTHESIS.SCORE_THRESH": (0, 1),
     "MAX_TILES": (1, 16),
+    "SCENES.SHARE": (0, 1),
+    "SCENES.MAX_OBJECTS": (0, 100),
+    "SCENES.GENERATED_SHARE": (0, 1),
+    "SCENES.SCORE_THRESH": (0.1, 1),
+    "SCENES.DOUBT_THRESH": (0, 1),
     "GUARD.WEIGHT": (0,),
     "BATCH_NORM_PRIOR": (0,),
     "METRICS.SAMPLES": (4, 100_000),

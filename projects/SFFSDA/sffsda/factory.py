@@ -111,13 +111,16 @@ def _run_stages(
     gan.to(cfg.MODEL.DEVICE)
     label_set = factory.label(gan, generator, labels).only(cfg.SFFSDA.LABELS.CLASSES)
     synthesized = factory.synthesize(gan, generator, factory.fit(gan, label_set))
-    models = {FACTORY: factory.finetune("finetune", synthesized, twins_of(synthesized))}
+    backgrounds = factory.survey(guidance.images)
+    models = {
+        FACTORY: factory.finetune("finetune", synthesized, twins_of(synthesized), backgrounds)
+    }
     with atomic_write(out / _MODEL) as file:
         file.write(models[FACTORY].read_bytes())
     for stale in (_RESULTS, _PICTURE):  # of an earlier model; the scores stay in their stage
         (out / stale).unlink(missing_ok=True)
     if compare:
-        models |= _baselines(factory, gan, guidance, label_set, synthesized)
+        models |= _baselines(factory, gan, guidance, label_set, synthesized, backgrounds)
     if cfg.MODEL.WEIGHTS:
         models = {SOURCE_ONLY: Path(cfg.MODEL.WEIGHTS), **models}
 
@@ -135,12 +138,17 @@ def _run_stages(
 
 
 def _baselines(
-    factory: Pipeline, gan: Gan, guidance: Guidance, labels: LabelSet, synthesized: Path
+    factory: Pipeline,
+    gan: Gan,
+    guidance: Guidance,
+    labels: LabelSet,
+    synthesized: Path,
+    backgrounds: Path | None,
 ) -> dict[str, Path]:
     models: dict[str, Path | None] = {}
-    models[baselines.FEW_SHOT] = baselines.few_shot(factory, gan, labels, synthesized)
+    models[baselines.FEW_SHOT] = baselines.few_shot(factory, gan, labels, synthesized, backgrounds)
     if factory.detector:
-        models[baselines.PSEUDO_LABELS] = baselines.pseudo_labels(factory, synthesized)
+        models[baselines.PSEUDO_LABELS] = baselines.pseudo_labels(factory, synthesized, backgrounds)
     if factory.detector and guidance.images:
         models[baselines.BATCH_NORM] = baselines.batch_norm(factory, guidance.images)
         models[baselines.SELF_TRAINING] = baselines.self_training(factory, guidance.images)

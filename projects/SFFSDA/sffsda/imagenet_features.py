@@ -1,9 +1,11 @@
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.transforms.v2.functional import normalize
 
+from fsda_core.modeling.fusion import fold_batch_norms, use_cpu_kernels
 from fsda_core.modeling.imagenet import create_timm_model
 
 
@@ -12,7 +14,8 @@ class ImageNetFeatures(nn.Module):
 
     def __init__(self, name: str, **options: Any) -> None:
         super().__init__()
-        self.network = create_timm_model(name, pretrained=True, **options)
+        network = use_cpu_kernels(create_timm_model(name, pretrained=True, **options))
+        self.network = fold_batch_norms(network).to(memory_format=torch.channels_last)
         self.eval().requires_grad_(False)
 
     def forward(self, images: Tensor) -> Any:
@@ -20,4 +23,5 @@ class ImageNetFeatures(nn.Module):
         side = expects["input_size"][-1]
         side = side if expects.get("fixed_input_size") else min(side, 2 * images.shape[3])
         images = F.interpolate(images, side, mode="bilinear", antialias=side < images.shape[3])
+        images = images.contiguous(memory_format=torch.channels_last)
         return self.network(normalize((images + 1) / 2, expects["mean"], expects["std"]))

@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from .label_head import fit_head, load_head
 from .label_head.storage import HEAD_FILE
 from .labelling import LabelSet, label
 from .metrics import measure, metrics_table
+from .scenes import survey
 from .stages import Stages, file_digest
 from .stylegan2 import Gan
 from .stylegan2.run import GENERATOR_FILE
@@ -111,16 +113,31 @@ class Pipeline:
             lambda folder: synthesize(self.cfg, gan, *load_head(head, gan, gan_name), folder, True),
         )
 
-    def finetune(self, name: str, data: Path, twins: Sequence[Path]) -> Path:
+    def survey(self, targets: Dataset | None) -> Path | None:
+        """The scenes' backgrounds, if there are target images and a detector to look at them."""
+        if not (targets and self.detector and self.cfg.SFFSDA.SCENES.SHARE):
+            return None
+        inputs = {"detector": self.detector, "images": targets.image_digest()}
+        inputs |= self.settings("SFFSDA.SCENES.SCORE_THRESH", "SFFSDA.SCENES.DOUBT_THRESH")
+        inputs |= self.settings("SFFSDA.BATCH_NORM_PRIOR", "INPUT.MAX_SIZE_TRAIN", *DETECTION_KEYS)
+        return self.stages.run(
+            "survey", inputs, _IMAGES, lambda folder: survey(self.cfg, targets, folder, True)
+        )
+
+    def finetune(
+        self, name: str, data: Path, twins: Sequence[Path], backgrounds: Path | None
+    ) -> Path:
+        backgrounds = backgrounds or self.cfg.SFFSDA.SCENES.BACKGROUNDS
         inputs = {
+            "backgrounds": load_dataset(backgrounds).digest() if backgrounds else None,
             "detector": self.detector,
             "training set": [load_dataset(file).digest() for file in (data, *twins)],
             **self.settings("MODEL.", "INPUT.", "SOLVER.", "DATALOADER.", "TEST."),
             **self.settings("SFFSDA.GUARD.", "SFFSDA.MAX_TILES", "SFFSDA.LABELS.SCORE_THRESH"),
+            **self.settings("SFFSDA.SCENES."),
         }
-        return self.stages.run(
-            name, inputs, _MODEL, lambda folder: finetune(self.cfg, data, folder, True, twins)
-        )
+        work = partial(finetune, self.cfg, data, resume=True, twins=twins, backgrounds=backgrounds)
+        return self.stages.run(name, inputs, _MODEL, work)
 
     def score(self, method: str, model: Path, test: Dataset) -> Scores:
         checkpoint = read_checkpoint(model)
@@ -144,5 +161,7 @@ class Pipeline:
             key: value
             for key, value in flatten(self.cfg).items()
             if key.startswith(("SEED", *prefixes))
-            and not key.endswith(("CHECKPOINT_PERIOD", "PORT", *run_folder.FREE_KEYS))
+            and not key.endswith(
+                ("CHECKPOINT_PERIOD", "PORT", "BACKGROUNDS", *run_folder.FREE_KEYS)
+            )
         }

@@ -1,6 +1,7 @@
 """`fsda factory pretrain`: a small generator for objects that have no public one."""
 
 from pathlib import Path
+from statistics import median
 
 import torch
 from detectron2.config import CfgNode
@@ -30,9 +31,6 @@ def pretrain(cfg: CfgNode, images: str | Path, out: Path, resume: bool = False) 
     if len(dataset.records) < _FEW_IMAGES:
         logger.warning(f"With only {len(dataset.records)} images, the generator will copy them.")
     logger.info(f"A {settings.SIZE}-pixel generator on {len(dataset.records)} images.")
-    if settings.AUTOENCODER.ENABLED:
-        share = settings.AUTOENCODER.ADVERSARIAL_SHARE
-        logger.info(f"The last {share:.0%} of the steps take over twice as long as the others.")
     return run.train(cfg, build_trainer(cfg, dataset), settings.STEPS)
 
 
@@ -42,8 +40,17 @@ def build_trainer(cfg: CfgNode, dataset: Dataset) -> GanTrainer:
     sides = [4 << block for block in range(settings.SIZE.bit_length() - 2)]
     widths = (settings.CHANNELS_AT_FULL_SIZE * settings.SIZE // side for side in sides)
     channels = [min(width, settings.MAX_CHANNELS) for width in widths]
-    gan = Gan(generator := Generator(settings.MAPPING_SIZES, channels))
+    generator = Generator(settings.MAPPING_SIZES, channels)
+    gan = Gan(generator, margin=_margin(settings, dataset))
     discriminator = Discriminator(channels).to(cfg.MODEL.DEVICE)
     reals = RealImages(dataset, gan.to(cfg.MODEL.DEVICE), settings, cfg.DATALOADER.CACHE_MB)
     kind = AutoencodingTrainer if settings.AUTOENCODER.ENABLED else GanTrainer
     return kind(settings, cfg.SEED, generator, discriminator, reals)
+
+
+def _margin(settings: CfgNode, dataset: Dataset) -> int:
+    """Wide images that are meant whole keep their shape, since a square would cut their objects."""
+    if settings.CROP_SCALE[0] < 1:
+        return 0
+    shape = median(record["height"] / record["width"] for record in dataset.records)
+    return round(settings.SIZE * (1 - min(max(shape, 0.5), 1)) / 2)

@@ -37,13 +37,20 @@ class SourceDetector:
         return found[found.scores >= threshold]
 
     def _detect(self, image: np.ndarray, margin: float) -> Instances:
-        top, left = (round(margin * side) for side in image.shape[:2])
-        padded = np.pad(image, ((top,) * 2, (left,) * 2, (0, 0)), constant_values=PADDING_GREY)
-        found = detect_image(self.cfg, self.detector, padded)
-        boxes = found.pred_boxes
-        boxes.tensor -= torch.tensor([left, top] * 2)
-        whole = boxes.area()
-        boxes.clip(image.shape[:2])
-        found = Instances(image.shape[:2], **found.get_fields())
-        found = found[(boxes.area() > whole / 2) & boxes.nonempty(threshold=1)]
+        found = detect_with_margin(self.cfg, self.detector, image, margin)
         return found[nms(found.pred_boxes.tensor, found.scores, _SAME_OBJECT_IOU)]
+
+
+def detect_with_margin(
+    cfg: CfgNode, detector: Detector, image: np.ndarray, margin: float
+) -> Instances:
+    """The boxes found with a grey `margin` around `image`, which makes its objects smaller."""
+    top, left = (round(margin * side) for side in image.shape[:2])
+    padded = np.pad(image, ((top,) * 2, (left,) * 2, (0, 0)), constant_values=PADDING_GREY)
+    found = detect_image(cfg, detector, padded)
+    boxes = found.pred_boxes
+    boxes.tensor -= torch.tensor([left, top] * 2)
+    whole = boxes.area()
+    boxes.clip(image.shape[:2])
+    found = Instances(image.shape[:2], **found.get_fields())
+    return found[(boxes.area() > whole / 2) & boxes.nonempty(threshold=1)]

@@ -1,8 +1,9 @@
 import pytest
+import timm
 import torch
 
 from fsda_core.modeling import build_detector
-from fsda_core.modeling.fusion import fold_batch_norms
+from fsda_core.modeling.fusion import fold_batch_norms, use_cpu_kernels
 from fsda_core.ops.native import using
 from tests.helpers import instances, tiny_config, tiny_ssd_config
 
@@ -49,3 +50,15 @@ def test_folding_removes_batch_norms_and_keeps_the_features(detector, batch):
     with using("reference"):
         expected = detector.eval().head_inputs(batch)
     torch.testing.assert_close(folded.head_inputs(batch), expected, rtol=1e-3, atol=1e-3)
+
+
+def test_a_folded_efficientnet_computes_what_timms_does():
+    torch.manual_seed(0)
+    network, images = timm.create_model("efficientnet_lite0"), torch.randn(8, 3, 64, 64)
+    for layer in network.modules():
+        layer.momentum = 0.8
+    network(images)
+    expected = network.eval().forward_features(images)
+    folded = fold_batch_norms(use_cpu_kernels(network))
+    assert not any(isinstance(layer, torch.nn.BatchNorm2d) for layer in folded.blocks.modules())
+    torch.testing.assert_close(folded.forward_features(images), expected, rtol=1e-3, atol=1e-3)

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from detectron2.config import CfgNode
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from fsda_core.devices import send
 
@@ -111,8 +110,7 @@ class AdaptationTrainer(GanTrainer):
         return draw._replace(z=z, other_z=z)
 
     def judge(self, images: Tensor) -> Tensor:
-        if margin := self.start.margin:  # whatever the bars have become, they are cut off later
-            images = F.pad(self.start.cut(images), (0, 0, margin, margin), value=-1.0)
+        images = self.reals.with_bars(images) if self.reals else images
         return self.discriminator(self.augmentation(images), patches=not self.near_anchors)
 
     def regularize(

@@ -20,20 +20,24 @@ def finetune(
     out: Path,
     resume: bool = False,
     twins: Sequence[Path] | None = None,
+    backgrounds: str | Path | None = None,
 ) -> Path:
     """
     Train the detector in `MODEL.WEIGHTS`, or a new one, on `data`, and return its file.
 
     Args:
         twins: sets in the source's look for the guard. By default those written with `data`.
+        backgrounds: the `images.json` of a survey. By default `SFFSDA.SCENES.BACKGROUNDS`.
     """
     shots = load_dataset(data, Role.SHOTS)
     shots.require_boxes("Give the images.json that `fsda factory synthesize` wrote.")
+    cfg = cfg.clone()
+    cfg.OUTPUT_DIR = str(out)
+    if backgrounds:
+        cfg.SFFSDA.SCENES.BACKGROUNDS = str(backgrounds)
     twins = twins_of(data) if twins is None else twins
     if not guarded_classes(cfg, cfg.MODEL.CLASSES, [shots]):
         twins = []
-    cfg = cfg.clone()
-    cfg.OUTPUT_DIR = str(out)
     cfg.DATASETS.SHOTS, cfg.DATASETS.TRAIN = (str(data),), tuple(map(str, twins))
     cfg.DATALOADER.DOMAINS = ("source", "target") if twins else ("target",)
     tests = [load_test_set(name, cfg) for name in cfg.DATASETS.TEST]

@@ -1,3 +1,4 @@
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,7 @@ from torch import nn
 
 from fsda_core.checkpoint import read_checkpoint
 from fsda_core.config import require
-from fsda_core.data import Dataset, Domain
+from fsda_core.data import Dataset, Domain, load_dataset, tiling
 from fsda_core.data.batches import Augmentation, batch_counts
 from fsda_core.data.classes import find_classes, merge_classes, missing_classes
 from fsda_core.data.dataset import annotation
@@ -23,11 +24,13 @@ from fsda_core.log import logger
 from fsda_core.modeling import Detector
 
 from ..config import add_sffsda_config, check_sffsda_config
+from ..scenes import SceneAugmentation, SceneComposer
 from ..source_detector import TRIAL_IMAGES, SourceDetector
 from .guard import ForgettingGuard
-from .tiling import TiledAugmentation
 
 _SAME_OBJECT_IOU = 0.5
+# A class needs no guard if so many of the backgrounds show it.
+_IMAGES_THAT_TEACH = 3
 
 
 class SFFSDATrainer(Trainer):
@@ -41,7 +44,7 @@ class SFFSDATrainer(Trainer):
         f"SFFSDA.{key}"
         for key in (
             *("TRUNCATION", "PRETRAIN", "ADAPT", "GUIDANCE", "LABELS", "HEAD", "SYNTHESIS"),
-            *("BATCH_NORM_PRIOR", "METRICS"),
+            *("SCENES.BACKGROUNDS", "BATCH_NORM_PRIOR", "METRICS"),
         )
     )
 
@@ -55,6 +58,16 @@ class SFFSDATrainer(Trainer):
     def check_config(cls, cfg: CfgNode) -> None:
         super().check_config(cfg)
         check_sffsda_config(cfg)
+
+    def gather_training_sets(self) -> dict[Domain, list[Dataset]]:
+        sets = super().gather_training_sets()
+        cfg = self.cfg
+        if not cfg.SFFSDA.SCENES.BACKGROUNDS:
+            return sets
+        require(cfg, "DATASETS.UNLABELLED", not cfg.DATASETS.UNLABELLED, "empty with backgrounds")
+        backgrounds, frame = load_dataset(cfg.SFFSDA.SCENES.BACKGROUNDS), cfg.INPUT.TILES.FRAME
+        scale = cfg.INPUT.MAX_SIZE_TEST / frame if frame else None
+        return sets | {Domain.UNLABELLED: [tiling.at_scale(backgrounds, scale)]}
 
     def build_training_model(self, detector: Detector) -> nn.Module:
         cfg, shots = self.cfg, self.training_sets.get(Domain.TARGET, [])
@@ -76,7 +89,15 @@ class SFFSDATrainer(Trainer):
 
     def build_augmentation(self, pool: ImagePool) -> Augmentation:
         recipe = partial(self.detector.build_augmentation, self.cfg)
-        return TiledAugmentation(pool, self.cfg.SFFSDA.MAX_TILES, recipe)
+        composer = None
+        for backgrounds in self.training_sets.get(Domain.UNLABELLED, []):
+            composer = SceneComposer(self.cfg, pool, backgrounds)
+        return SceneAugmentation(self.cfg, pool, composer, recipe)
+
+    def open_classes(self) -> list[int]:
+        if self.cfg.SFFSDA.SCENES.BACKGROUNDS:
+            return list(range(len(self.detector.classes)))
+        return super().open_classes()
 
     def _with_guarded_boxes(self, dataset: Dataset) -> Dataset:
         """Add what the source detector sees of the guarded classes, lest it become background."""
@@ -106,4 +127,13 @@ def guarded_classes(cfg: CfgNode, classes: list[str], shots: list[Dataset]) -> l
     """Those of a source detector's `classes` that the guard must keep."""
     if not (cfg.SFFSDA.GUARD.ENABLED and cfg.MODEL.FROM_SOURCE_MODEL and shots):
         return []
-    return missing_classes(classes, labelled_classes(shots))
+    taught = labelled_classes(shots)
+    if cfg.SFFSDA.SCENES.BACKGROUNDS:
+        backgrounds = load_dataset(cfg.SFFSDA.SCENES.BACKGROUNDS)
+        shown = Counter(
+            category
+            for record in backgrounds.records_for(backgrounds.classes)
+            for category in {box["category_id"] for box in record["annotations"]}
+        )
+        taught += [backgrounds.classes[i] for i in shown if shown[i] >= _IMAGES_THAT_TEACH]
+    return missing_classes(classes, taught)

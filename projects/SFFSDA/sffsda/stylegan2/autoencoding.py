@@ -1,56 +1,53 @@
 """
 Pretraining for a CPU, which is ours and not the paper's. Against an adversary alone, a generator
-needs hundreds of thousands of images before shapes appear. Asked to redraw given images, it has
-them after some ten thousand.
+needs hundreds of thousands of images before shapes appear. Asked to redraw given images so that an
+ImageNet network sees the same in them, it has them after ten thousand.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
 from torch import Tensor, nn, optim
+from torch.nn import functional as F
+from torch.nn.utils import get_total_norm
 
+from ..imagenet_features import ImageNetFeatures
 from . import losses
+from .augmentation import AdaptiveAugmentation
 from .discriminator import Discriminator
 from .encoder import Encoder
 from .gan import Gan
 from .generator import Generator
+from .latent_critic import LatentCritic
+from .projected import ProjectedDiscriminator
 from .real_images import RealImages
 from .trainer import GanTrainer
 
 _ENCODER_LR = _CRITIC_LR = 0.001
+_PROJECTED_LR = 0.002
 # Multiples of the synthesis network's rate. StyleGAN2's mapping layers slow themselves 100-fold.
 _ENCODER_MAPPING_FACTOR, _MAPPING_FACTOR = 30, 45
-_LR_WARMUP_STEPS, _KL_WARMUP_STEPS = 30, 300
-_EDGE_WEIGHT = 2.0
-_RECENT_LATENTS, _LATENT_BATCH, _LATENT_STEPS = 2048, 128, 2
+_LR_WARMUP_STEPS, _KL_WARMUP_STEPS, _PIXEL_STEPS = 30, 300, 200
+_EDGE_WEIGHT, _FEATURE_WEIGHT = 2.0, 0.3
+_LATENT_BATCH, _LATENT_STEPS = 128, 2
 _CRITIC_R1_GAMMA = 0.02
-
-
-class LatentCritic(nn.Module):
-    """Tells the w of recent real images from others."""
-
-    recent: Tensor
-
-    def __init__(self, w_size: int) -> None:
-        super().__init__()
-        self.register_buffer("recent", torch.zeros(_RECENT_LATENTS, w_size))
-        hidden = nn.Linear(w_size, 256), nn.LeakyReLU(0.2), nn.Linear(256, 256), nn.LeakyReLU(0.2)
-        self.layers = nn.Sequential(*hidden, nn.Linear(256, 1))
-
-    def remember(self, w: Tensor) -> None:
-        self.recent = torch.cat([w.detach(), self.recent])[:_RECENT_LATENTS]
-
-    def forward(self, w: Tensor) -> Tensor:
-        return self.layers(w)
+_FINISHING_SHARE = 0.11  # of the steps
+# The adversary's gradient as a multiple of the feature loss's, before and while finishing.
+_PULL, _FINISHING_PULL = 0.5, 3.0
+_AUGMENT_PROB = 0.7
 
 
 class AutoencodingTrainer(GanTrainer):
     """
-    The synthesis network learns to redraw an image from an encoder's w. The mapping network learns
-    to give such w, against a small critic; plain normal codes would give blends of objects. In the
-    last part of the run the discriminator joins, and sharpens the redrawn images.
+    The synthesis network learns to redraw an image from an encoder's w, and a projected
+    discriminator sharpens the result. The mapping network learns to give such w, against a small
+    critic; plain normal codes would give blends of objects.
+
+    From step `REDRAW_STEPS` on, the generator has only the projected discriminator to please.
+    StyleGAN2's own discriminator, which adaptation needs, looks on in the last steps.
     """
 
     def __init__(
@@ -62,77 +59,92 @@ class AutoencodingTrainer(GanTrainer):
         reals: RealImages,
     ) -> None:
         super().__init__(settings, seed, generator, discriminator, reals)
-        self.images, self.options = reals, settings.AUTOENCODER
-        self.encoder = Encoder(generator).to(generator.device)
-        self.critic = LatentCritic(len(generator.w_avg)).to(generator.device)
-        self.first_adversarial_step = int((1 - self.options.ADVERSARIAL_SHARE) * settings.STEPS)
-        # The stored noise is the same in every image, so it would be learnt as part of them.
-        synthesis = [
-            parameter
-            for name, parameter in generator.named_parameters()
-            if not name.startswith("mapping") and not name.endswith("noise_strength")
-        ]
-        rate = self.options.LR
-        redrawing = [
-            {"params": synthesis, "peak_lr": rate},
-            {
-                "params": self.encoder.mapping.parameters(),
-                "peak_lr": _ENCODER_MAPPING_FACTOR * rate,
-            },
-            {"params": self.encoder.layers.parameters(), "peak_lr": _ENCODER_LR},
-        ]
+        self.images, self.options, device = reals, settings.AUTOENCODER, generator.device
+        self.redraw_steps = self.options.REDRAW_STEPS or settings.STEPS
+        self.network = ImageNetFeatures(self.options.NETWORK, features_only=True).to(device)
+        channels = self.network.network.feature_info.channels()
+        self.critic = LatentCritic(len(generator.w_avg)).to(device)
+        self.projected = ProjectedDiscriminator(channels).to(device)
+        self.encoder = Encoder(generator, channels[-1]).to(device)
+        self.vary = AdaptiveAugmentation(_AUGMENT_PROB, ramp_images=0).to(device)
         self.optimizers |= {
-            "generator": optim.Adam(redrawing, betas=(0.9, 0.99), fused=True),
-            "mapping": _latent_adam(generator.mapping, _MAPPING_FACTOR * rate),
-            "critic": _latent_adam(self.critic, _CRITIC_LR),
+            "generator": self._redrawing_adam(),
+            "mapping": _adam(generator.mapping, _MAPPING_FACTOR * self.options.LR, momentum=0.5),
+            "critic": _adam(self.critic, _CRITIC_LR, momentum=0.5),
+            "competing": _adam(generator, self.options.ADVERSARIAL_LR),
+            "projected": _adam(self.projected.judges, _PROJECTED_LR),
         }
+
+    @property
+    def finishing(self) -> bool:
+        return self.iter + 1 > (1 - _FINISHING_SHARE) * self.settings.STEPS
 
     def result(self) -> Gan:
         # An untrained discriminator must not pass for a judge in adaptation. Truncation is off,
         # since this mapping leaves no outliers to pull in, and the mean w is a blend of objects.
         gan = super().result()
         judge = gan.discriminator if self.optimizers["discriminator"].state else None
-        return Gan(gan.generator, judge, truncation=1.0)
+        return replace(gan, discriminator=judge, truncation=1.0)
 
     def step(self, rng: np.random.Generator) -> None:
-        done = self.iter + 1
-        share = min(1, done / _LR_WARMUP_STEPS, 3 * (1 - done / self.settings.STEPS) + 0.02)
-        for group in self.optimizers["generator"].param_groups:
-            group["lr"] = share * group["peak_lr"]
         reals = self.real_batch(self.images, rng)
-        w, divergence = self.encoder(reals)
-        ws = w[:, None].expand(-1, len(self.generator.layers) + 1, -1)
-        redrawn = self.generator.synthesize(ws).images
-        terms = {
-            "loss_pixels": _pixel_loss(redrawn - reals),
-            "loss_kl": self.options.KL_WEIGHT * min(1, done / _KL_WARMUP_STEPS) * divergence,
-        }
-        if self.iter >= self.first_adversarial_step:
-            self.train_discriminator(reals, redrawn.detach())
-            terms["sharpening"] = self._sharpening(redrawn, terms["loss_pixels"])
-        self.descend("generator", **terms)
-        self.critic.remember(w)
-        for _ in range(_LATENT_STEPS):
-            self._train_mapping(known=min(_RECENT_LATENTS, done * len(w)))
+        fakes = self._redraw(reals) if self.iter < self.redraw_steps else self._compete(reals, rng)
+        if self.finishing:
+            self.train_discriminator(reals, fakes.detach())
         self.update_average()
 
     def stateful_parts(self) -> dict[str, Any]:
-        return super().stateful_parts() | {"encoder": self.encoder, "critic": self.critic}
+        parts = {"encoder": self.encoder, "critic": self.critic, "projected": self.projected}
+        return super().stateful_parts() | parts
 
-    def _sharpening(self, redrawn: Tensor, pixel_loss: Tensor) -> Tensor:
-        """A term whose gradient is the adversary's, at a fixed share of the pixels'."""
-        adversarial = losses.generator_loss(self.judge(redrawn))
-        (pull,) = torch.autograd.grad(adversarial, redrawn)
-        (reference,) = torch.autograd.grad(pixel_loss, redrawn, retain_graph=True)
-        steps = self.iter - self.first_adversarial_step
-        ramp = min(1, steps / (self.settings.DISCRIMINATOR_WARMUP_STEPS + 1))
-        scale = ramp * self.options.ADVERSARIAL_WEIGHT * reference.norm() / (pull.norm() + 1e-12)
-        return scale * (redrawn * pull).sum()
+    def _redraw(self, reals: Tensor) -> Tensor:
+        done, cut = self.iter + 1, self.images.cut
+        share = min(1, done / _LR_WARMUP_STEPS, 3 * (1 - done / self.redraw_steps) + 0.02)
+        for group in self.optimizers["generator"].param_groups:
+            group["lr"] = share * group["peak_lr"]
+        wanted = self.network(cut(reals))
+        w, divergence = self.encoder(cut(reals), wanted[-1])
+        ws = w[:, None].expand(-1, len(self.generator.layers) + 1, -1)
+        redrawn = self.generator.synthesize(ws).images
+        terms = {
+            "loss_pixels": _pixel_loss(self.images.with_bars(redrawn) - reals),
+            "loss_kl": self.options.KL_WEIGHT * min(1, done / _KL_WARMUP_STEPS) * divergence,
+        }
+        if done > min(_PIXEL_STEPS, self.redraw_steps // 4):
+            found = self.network(cut(redrawn))
+            terms["loss_features"] = _feature_loss(found, wanted)
+            terms["sharpening"] = self._sharpening(found, wanted)
+        self.descend("generator", **terms)
+        self.critic.remember(w)
+        for _ in range(_LATENT_STEPS):
+            self._train_mapping(self.critic.recall(_LATENT_BATCH, remembered=done * len(w)))
+        return redrawn
 
-    def _train_mapping(self, known: int) -> None:
-        real = self.critic.recent[
-            torch.randint(known, [_LATENT_BATCH], device=self.generator.device)
-        ]
+    def _sharpening(self, found: list[Tensor], wanted: list[Tensor]) -> Tensor:
+        """A term whose gradient is the adversary's, at a fixed multiple of the feature loss's."""
+        found, wanted = (maps[-len(self.projected.judges) :] for maps in (found, wanted))
+        leaves = [level.detach().requires_grad_() for level in found]
+        pull = torch.autograd.grad(self._adversarial_loss(wanted, leaves), leaves)
+        reference = torch.autograd.grad(_feature_loss(leaves, wanted), leaves)
+        scale = get_total_norm(reference) / (get_total_norm(pull) + 1e-12)
+        products = [(level * gradient).sum() for level, gradient in zip(found, pull, strict=True)]
+        return (_FINISHING_PULL if self.finishing else _PULL) * scale * torch.stack(products).sum()
+
+    def _compete(self, reals: Tensor, rng: np.random.Generator) -> Tensor:
+        fakes = self.draw(rng).synthesize(self.generator).images
+        views = (self.images.cut(self.vary(x)) for x in (reals, self.images.with_bars(fakes)))
+        self.descend("competing", loss_g=self._adversarial_loss(*map(self.network, views)))
+        return fakes
+
+    def _adversarial_loss(self, real_features: list[Tensor], fake_features: list[Tensor]) -> Tensor:
+        """The generator's, after a step of the projected discriminator."""
+        real_maps, fake_maps = map(self.projected.project, (real_features, fake_features))
+        real_logits = self.projected(real_maps)
+        fake_logits = self.projected([level.detach() for level in fake_maps])
+        self.descend("projected", loss_projected=losses.hinge_loss(real_logits, fake_logits))
+        return -self.projected(fake_maps).mean()
+
+    def _train_mapping(self, real: Tensor) -> None:
         z = torch.randn(_LATENT_BATCH, self.generator.z_size, device=real.device)
         fake = self.generator.latents(z)[:, 0]
         loss = losses.discriminator_loss(self.critic(real), self.critic(fake.detach()))
@@ -141,6 +153,28 @@ class AutoencodingTrainer(GanTrainer):
         )
         self.descend("mapping", mapping=losses.generator_loss(self.critic(fake)))
 
+    def _redrawing_adam(self) -> optim.Optimizer:
+        # The stored noise is the same in every image, so it would be learnt as part of them.
+        synthesis = [
+            parameter
+            for name, parameter in self.generator.named_parameters()
+            if not name.startswith("mapping") and not name.endswith("noise_strength")
+        ]
+        encoder, rate = self.encoder, self.options.LR
+        groups = [
+            {"params": synthesis, "peak_lr": rate},
+            {"params": encoder.mapping.parameters(), "peak_lr": _ENCODER_MAPPING_FACTOR * rate},
+            {"params": encoder.reduce.parameters(), "peak_lr": _ENCODER_LR},
+            {"params": encoder.tail.parameters(), "peak_lr": _ENCODER_LR},
+        ]
+        return optim.Adam(groups, betas=(0.9, 0.99), fused=True)
+
+
+def _feature_loss(found: list[Tensor], wanted: list[Tensor]) -> Tensor:
+    # The cosine, since a squared error is least for faint features.
+    distances = [1 - F.cosine_similarity(*pair).mean() for pair in zip(found, wanted, strict=True)]
+    return _FEATURE_WEIGHT * torch.stack(distances).sum()
+
 
 def _pixel_loss(error: Tensor) -> Tensor:
     # Squared, since the absolute error is content with the background alone.
@@ -148,5 +182,5 @@ def _pixel_loss(error: Tensor) -> Tensor:
     return error.square().mean() + _EDGE_WEIGHT * edges
 
 
-def _latent_adam(network: nn.Module, rate: float) -> optim.Optimizer:
-    return optim.Adam(network.parameters(), rate, (0.5, 0.99), fused=True)
+def _adam(network: nn.Module, rate: float, momentum: float = 0.0) -> optim.Optimizer:
+    return optim.Adam(network.parameters(), rate, (momentum, 0.99), fused=True)

@@ -18,6 +18,11 @@ def discriminator_loss(real_logits: Tensor, fake_logits: Tensor) -> Tensor:
     return F.softplus(fake_logits).mean() + F.softplus(-real_logits).mean()
 
 
+def hinge_loss(real_logits: Tensor, fake_logits: Tensor) -> Tensor:
+    """The projected discriminator's."""
+    return F.relu(1 + fake_logits).mean() + F.relu(1 - real_logits).mean()
+
+
 def r1_penalty(judge: Callable[[Tensor], Tensor], reals: Tensor) -> Tensor:
     """Half the squared gradient of an image's mean logit, summed over its pixels."""
     reals = reals.detach().requires_grad_()

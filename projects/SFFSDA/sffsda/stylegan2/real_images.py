@@ -19,6 +19,7 @@ class RealImages:
     def __init__(self, dataset: Dataset, gan: Gan, settings: CfgNode, cache_mb: int) -> None:
         self.records = dataset.records
         self.size, self.margin = np.array(gan.size), gan.margin
+        self.cut = gan.cut
         self.scales: Sequence[float] = settings.CROP_SCALE
         self.mirror: bool = settings.MIRROR
         self.last_files: list[str] = []  # of the last batch
@@ -40,6 +41,10 @@ class RealImages:
         self.last_files = [self.records[index]["file_name"] for index in indices]
         crops = [self.crop(index, rng) for index in indices]
         return F.pad(_to_tensor(crops), (0, 0, self.margin, self.margin), value=-1.0)
+
+    def with_bars(self, images: Tensor) -> Tensor:
+        """Whatever a generator draws in the bars is cut off later, so nothing may judge it."""
+        return F.pad(self.cut(images), (0, 0, self.margin, self.margin), value=-1.0)
 
     def whole(self, index: int) -> Tensor:
         """`[1,3,H,W]`: the largest crop, from the middle."""

@@ -76,7 +76,8 @@ class GanTrainer(TrainerBase):
     def result(self) -> Gan:
         """What users get from the run as it stands."""
         self.average.estimate_w_avg()
-        return Gan(self.average, cast(Discriminator, self.discriminator))
+        margin = self.reals.margin if self.reals else 0
+        return Gan(self.average, cast(Discriminator, self.discriminator), margin=margin)
 
     def draw(self, rng: np.random.Generator) -> Draw:
         generator, count = self.generator, self.settings.BATCH_SIZE
@@ -87,6 +88,7 @@ class GanTrainer(TrainerBase):
         return Draw(z, other_z, crossover, generator.fresh_noise(count))
 
     def judge(self, images: Tensor) -> Tensor:
+        images = self.reals.with_bars(images) if self.reals else images
         return self.discriminator(self.augmentation(images))
 
     def regularize(
