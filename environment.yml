@@ -20,6 +20,9 @@ dependencies:
   - defusedxml
   - filelock
   - tqdm
+  - jinja2
+  - matplotlib-base
+  - onnx
   - ninja
   - pip
   - setuptools
@@ -27,6 +30,7 @@ dependencies:
   - pytest
   - pytest-xdist
   - selenium
+  - onnxruntime
   - ruff
   - mypy
   - types-pyyaml

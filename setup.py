@@ -93,6 +93,7 @@ setup(
     package_data={
         "fsda_core.model_zoo": ["configs/*.yaml", "weights/*.pth"],
         "fsda_core.ops": ["csrc/*.*", "csrc/*/*"],
+        "fsda_core.report": ["report.html"],
         "asyfod.configs": ["*.yaml", "paper/*.yaml", "paper/ablations/*.yaml"],
         "sffsda.configs": ["*.yaml", "paper/*.yaml"],
         "sffsda.labelling": ["page/*"],

@@ -1,10 +1,13 @@
+import os
+import shutil
 import types
 
 import pytest
+from selenium import webdriver
 
 from asyfod import AsyFODTrainer
 from fsda_core.data.scenes import write_scenes
-from tests.helpers import tiny_config
+from tests.helpers import tiny_config, unavailable
 
 
 @pytest.fixture(scope="session")
@@ -32,3 +35,29 @@ def source_run(scenes, tmp_path_factory):
     scores = AsyFODTrainer(cfg).run()["test"]
     assert scores["AP50"] > 1
     return types.SimpleNamespace(folder=folder, model=folder / "model_final.pth", scores=scores)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if (driver := shutil.which("chromedriver")) is None:
+        unavailable("needs Chromium or Chrome, and chromedriver on PATH")
+    options = webdriver.ChromeOptions()
+    for flag in (
+        *(
+            "headless",
+            "window-size=1200,800",
+            "disable-gpu",
+            "disable-dev-shm-usage",
+            "disable-quic",
+        ),
+        *(
+            "no-first-run",
+            "disable-background-networking",
+            "disable-component-update",
+            "disable-sync",
+        ),
+        *(["no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
+    ):
+        options.add_argument(f"--{flag}")
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
+        yield browser

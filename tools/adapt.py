@@ -26,7 +26,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--shots", required=True, metavar="DATA", help="the target images, labelled or not")
     add("--test", metavar="DATA", help="other labelled target images, used only for scores")
     add("--unlabelled", metavar="IMAGES", help="more target images, which a mean teacher labels")
-    add("--out", required=True, metavar="DIR", help="the folder for the model, scores and pictures")
+    add("--out", required=True, metavar="DIR", help="the folder for the model, scores and report")
     add(
         "--weights",
         metavar="FILE",
@@ -45,6 +45,13 @@ def build_parser() -> argparse.ArgumentParser:
     add("--size", type=int, metavar="PX", help="long side (default: the checkpoint's, or 640)")
     add("--source-steps", type=int, metavar="N", help="steps of source training (default: 1000)")
     add("--steps", type=int, metavar="N", help="steps of adaptation (default: 150)")
+    add(
+        "--folds",
+        type=int,
+        metavar="K",
+        help="estimate the gain by cross-validation, which adapts K more times (default: 4 "
+        "without --test; 0 skips it)",
+    )
     add("--seed", type=int, metavar="S", help="(default: 0)")
     add("--resume", action="store_true", help="continue the run in DIR, if there is one")
     add_launch_flags(parser)

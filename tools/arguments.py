@@ -17,3 +17,14 @@ def add_launch_flags(parser: ArgumentParser) -> None:
 def pop_launch_flags(options: dict[str, Any]) -> list[Any]:
     """The arguments of `launch` after its first."""
     return [options.pop(name) for name in LAUNCH_FLAGS]
+
+
+def add_prediction_flags(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--threshold",
+        type=float,
+        metavar="T",
+        help="the lowest score to report (default: the model's, or 0.25; use 0.001 to compute AP)",
+    )
+    add("--size", type=int, metavar="PX", help="long side to scale to (default: the model's)")

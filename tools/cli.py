@@ -10,8 +10,10 @@ COMMANDS = {
     "adapt": ("adapt", "train a source detector and adapt it to a few target images"),
     "benchmark": ("benchmark", "compare the methods' accuracy on your data, or measure speed"),
     "data": ("data", "check labels of any format, convert them, or draw shots"),
+    "export": ("export", "write a detector as an ONNX file"),
     "factory": ("factory", "adapt a detector without its source data, through a generator"),
     "predict": ("predict", "detect objects in images, and draw them"),
+    "suggest": ("suggest", "pick the target images most worth labelling"),
     "train": ("train_net", "train or evaluate one config, with Detectron2's flags"),
 }
 

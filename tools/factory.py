@@ -58,7 +58,7 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
         "help": "psi (default: the generator's; 1 with --latents)",
     },
     "--seed": {"type": int, "metavar": "S", "help": "(default: 0)"},
-    "--config-file": {"metavar": "FILE", "default": "", "help": "config keys, as YAML"},
+    "--config-file": {"metavar": "FILE", "help": "config keys, as YAML"},
 }
 _REQUIRED = (("fit", "--labels"), ("synthesize", "--head"))
 _GUIDANCE = "--target --source-text --target-text"
@@ -67,7 +67,7 @@ _STAGES: dict[str, tuple[str, str, dict[str, str]]] = {
     "run": (
         "do every stage from adapt to finetune, skipping those that are done",
         f"--detector --generator {_GUIDANCE} --labels --test --class-map --compare --resume",
-        {"class_map": "DATASETS.CLASS_MAP"},
+        {},
     ),
     "pretrain": (
         "train a small generator on a folder of images",
@@ -169,16 +169,17 @@ def run(stage: str, args: Namespace) -> None:
     from fsda_core.log import logger
     from sffsda import labelling, metrics, synthesis
 
-    cfg = sffsda.load_config(args.detector, args.overrides, args.config_file, args.flags)
+    if stage == "run":
+        del args.flags, args.resume  # it always continues
+        sffsda.run_factory(**vars(args))
+        return
+    cfg = sffsda.load_config(args.detector, args.overrides, args.config_file or "", args.flags)
     if "target" in args:
         guidance = sffsda.Guidance.load(args.target, args.source_text, args.target_text, cfg)
-    if "generator" in args and stage != "run":
+    if "generator" in args:
         gan = sffsda.load_gan(args.generator).to(cfg.MODEL.DEVICE)
 
-    if stage == "run":
-        options = {"labels": args.labels, "test": args.test, "compare": args.compare}
-        sffsda.run_factory(cfg, args.generator, guidance, args.out, **options)
-    elif stage == "pretrain":
+    if stage == "pretrain":
         sffsda.pretrain(cfg, args.images, args.out, args.resume)
     elif stage == "adapt":
         sffsda.adapt_generator(cfg, gan, guidance, args.out, args.resume)

@@ -5,6 +5,8 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from fsda_tools.arguments import add_prediction_flags
+
 from fsda_core.command import command
 from fsda_core.files import locked
 
@@ -12,16 +14,10 @@ from fsda_core.files import locked
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="fsda predict", description=__doc__)
     add = parser.add_argument
-    add("model", metavar="MODEL", help="an fsda or YOLOv5 checkpoint")
+    add("model", metavar="MODEL", help="an fsda, YOLOv5, SSD or Detectron2 checkpoint")
     add("images", metavar="INPUT", help="an image, a folder, a label file or a registered name")
     add("--out", required=True, metavar="DIR", help="the folder to write into")
-    add(
-        "--threshold",
-        type=float,
-        metavar="T",
-        help="the lowest score to report (default: 0.25; use 0.001 to compute AP)",
-    )
-    add("--size", type=int, metavar="PX", help="long side to scale to (default: the model's)")
+    add_prediction_flags(parser)
     add("overrides", nargs="*", metavar="KEY VALUE", help="config keys, such as INPUT.PIXELS'")
     args = parser.parse_intermixed_args(argv)
     with command():

@@ -12,8 +12,8 @@ from scipy import stats
 from tabulate import tabulate
 
 from ..errors import UserError, refusing_damage, require_format
+from ..evidence import SOURCE_ONLY
 from ..parsing import read_json, read_text
-from ..report import SOURCE_ONLY
 
 FORMAT_VERSION = 1
 _KIND = "a benchmark's results"

@@ -1,5 +1,21 @@
 """Saving and loading detectors, ours and public ones, without running code from a file."""
 
-from .detector import Checkpoint, load_config, load_detector, read_checkpoint, save_checkpoint
+from .detector import (
+    DEFAULT_THRESHOLD,
+    Checkpoint,
+    load_config,
+    load_detector,
+    read_checkpoint,
+    save_checkpoint,
+    store_threshold,
+)
 
-__all__ = ["Checkpoint", "load_config", "load_detector", "read_checkpoint", "save_checkpoint"]
+__all__ = [
+    "DEFAULT_THRESHOLD",
+    "Checkpoint",
+    "load_config",
+    "load_detector",
+    "read_checkpoint",
+    "save_checkpoint",
+    "store_threshold",
+]

@@ -23,6 +23,7 @@ from .detectron2_format import detectron2_settings
 from .unpickler import read_weights_file
 
 FORMAT_VERSION = 1
+DEFAULT_THRESHOLD = 0.25
 _COUNTER = ".num_batches_tracked"
 _COMPUTED = re.compile(r"^pixel_(mean|std)$|\.cell_anchors\.")
 
@@ -61,6 +62,7 @@ class Checkpoint:
     state: dict[str, Tensor]
     training: dict[str, Any] | None = None  # what --resume needs
     has_names: bool = True  # else its classes are a guess, or numbers
+    threshold: float = DEFAULT_THRESHOLD  # the lowest score to report, unless the user asks
 
     def merge_into(self, cfg: CfgNode) -> None:
         settings = dict(self.settings)
@@ -156,7 +158,9 @@ def _interpret(content: Any, path: Path) -> Checkpoint:
     settings = _detector_settings(flatten(content["config"]), path)
     settings["MODEL.CLASSES"] = list(content["classes"])
     state = {str(key): tensor.detach() for key, tensor in content["model"].items()}
-    return Checkpoint(path, settings, state, content.get("training"))
+    if not 0 <= (threshold := float(content.get("threshold", DEFAULT_THRESHOLD))) <= 1:
+        raise ValueError(f"the threshold is {threshold}")
+    return Checkpoint(path, settings, state, content.get("training"), threshold=threshold)
 
 
 def save_checkpoint(
@@ -177,6 +181,13 @@ def save_checkpoint(
         "model": {key: tensor.cpu().contiguous() for key, tensor in state.items()},
         **({"training": tree_map_only(Tensor, Tensor.cpu, training)} if training else {}),
     }
+    with atomic_write(path) as file:
+        torch.save(content, file)
+
+
+def store_threshold(path: Path, threshold: float) -> None:
+    """Into a checkpoint of ours. It is no setting, so a model trained from this one has its own."""
+    content = read_weights_file(path) | {"threshold": threshold}
     with atomic_write(path) as file:
         torch.save(content, file)
 

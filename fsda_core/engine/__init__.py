@@ -2,7 +2,16 @@
 
 from .launch import launch, locked_by_group
 from .prediction import evaluate_checkpoint, predict
+from .predictor import Predictor
 from .run_data import RunData
 from .trainer import Trainer
 
-__all__ = ["RunData", "Trainer", "evaluate_checkpoint", "launch", "locked_by_group", "predict"]
+__all__ = [
+    "Predictor",
+    "RunData",
+    "Trainer",
+    "evaluate_checkpoint",
+    "launch",
+    "locked_by_group",
+    "predict",
+]

@@ -16,7 +16,7 @@ from ..evaluation import Scores, coco_results, detect, evaluate, load_test_set
 from ..files import require_unused, write_json
 from ..log import logger
 from ..report import draw_detections, save_picture
-from ..report.pictures import DEFAULT_THRESHOLD
+from .predictor import Predictor
 
 
 def predict(
@@ -31,22 +31,15 @@ def predict(
     Write `predictions.json`, in COCO's results format, and `pictures/` into `out`.
 
     Args:
-        images: an image, a folder, or any other DATA.
-        threshold: the lowest score to report; by default 0.25.
-        size: the long side to scale images to; by default the model's own.
-        overrides: `KEY VALUE` pairs, such as those of `INPUT.PIXELS`.
+        images: an image, a folder, or any other DATA. The further ones are :class:`Predictor`'s.
 
     Returns:
         The content of `predictions.json`.
     """
     out = Path(out).expanduser()
-    threshold = DEFAULT_THRESHOLD if threshold is None else threshold
-    if not 0 <= threshold <= 1:
-        raise UserError(f"The threshold must be from 0 to 1, not {threshold:g}.")
     require_unused(out, ["predictions.json", "pictures"], "Remove them or choose another folder.")
-    checkpoint = read_checkpoint(model)
-    cfg = checkpoint.config([*overrides, *([] if size is None else ["INPUT.MAX_SIZE_TEST", size])])
-    detector = checkpoint.build(cfg).for_prediction(threshold)
+    predictor = Predictor(model, threshold, size, overrides)
+    cfg, detector = predictor.cfg, predictor.detector
     dataset = load_dataset(images, Role.IMAGES, cfg)
     if dataset.classes:
         dataset.require_class_among(detector.classes, str(model))
@@ -66,8 +59,9 @@ def predict(
     results = coco_results(dataset, detections, detector.classes)
     write_json(out / "predictions.json", results)
     logger.info(
-        f"{len(results)} detections with a score above {threshold} in {len(detections)} images, at "
-        f"{cfg.INPUT.MAX_SIZE_TEST} pixels: {out / 'predictions.json'}, {out / 'pictures'}"
+        f"{len(results)} detections with a score above {predictor.threshold:g} in "
+        f"{len(detections)} images, at {cfg.INPUT.MAX_SIZE_TEST} pixels: "
+        f"{out / 'predictions.json'}, {out / 'pictures'}"
     )
     return results
 

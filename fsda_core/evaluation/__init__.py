@@ -1,7 +1,7 @@
 """Running a detector over a data set, and scoring what it finds."""
 
 from .coco import Scores, coco_results, coco_scores
-from .evaluate import evaluate, load_test_set
+from .evaluate import evaluate, load_test_set, results_file
 from .inference import detect, detect_image
 from .voc import all_point_scores, voc07_scores
 
@@ -14,5 +14,6 @@ __all__ = [
     "detect_image",
     "evaluate",
     "load_test_set",
+    "results_file",
     "voc07_scores",
 ]

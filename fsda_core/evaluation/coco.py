@@ -2,12 +2,17 @@
 
 import contextlib
 import io
+import json
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
-from detectron2.structures import Instances
+import torch
+from detectron2.structures import Boxes, Instances
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+from torchvision.ops import box_convert
 
 from ..data import Dataset
 from ..data.classes import find_classes
@@ -39,10 +44,31 @@ def coco_results(
     ]
 
 
-def coco_scores(
+def read_results(dataset: Dataset, file: Path) -> list[Instances]:
+    """Each image's detections, in the set's classes, from a file of :func:`coco_results`."""
+    by_image = defaultdict(list)
+    for row in json.loads(file.read_bytes()):
+        by_image[row["image_id"]].append(row)
+    detections = []
+    for record in dataset.records:
+        rows = by_image[record["image_id"]]
+        boxes = torch.tensor([row["bbox"] for row in rows]).view(-1, 4)
+        classes = [dataset.classes.index(row["category_name"]) for row in rows]
+        detections.append(
+            Instances(
+                (record["height"], record["width"]),
+                pred_boxes=Boxes(box_convert(boxes, "xywh", "xyxy")),
+                scores=torch.tensor([row["score"] for row in rows]),
+                pred_classes=torch.tensor(classes, dtype=torch.int64),
+            )
+        )
+    return detections
+
+
+def matched(
     dataset: Dataset, detections: Sequence[Instances], classes: Sequence[str], max_detections: int
-) -> Scores:
-    """The mean is over every class with boxes in the set; one not in `classes` scores 0."""
+) -> COCOeval:
+    """Once it has matched the boxes, in one range of areas."""
     results = [
         {"image_id": image + 1, "category_id": category + 1, "bbox": bbox, "score": score}
         for image, category, bbox, score in _rows(
@@ -60,6 +86,15 @@ def coco_scores(
         params = evaluation.params
         params.maxDets, params.areaRng = [max_detections], params.areaRng[:1]
         evaluation.evaluate()
+    return evaluation
+
+
+def coco_scores(
+    dataset: Dataset, detections: Sequence[Instances], classes: Sequence[str], max_detections: int
+) -> Scores:
+    """The mean is over every class with boxes in the set; one not in `classes` scores 0."""
+    evaluation = matched(dataset, detections, classes, max_detections)
+    with contextlib.redirect_stdout(io.StringIO()):
         evaluation.accumulate()
     scored = [dataset.classes.index(name) for name in dataset.scored_counts()]
     # [IoU thresholds from 0.5 to 0.95, classes]

@@ -14,6 +14,8 @@ from .coco import Scores, coco_results, coco_scores
 from .inference import detect
 from .voc import all_point_scores, voc07_scores
 
+DETECTIONS = "coco_instances_results.json"
+
 
 def load_test_set(data: str, cfg: CfgNode | None = None) -> Dataset:
     dataset = load_dataset(data, Role.TEST, cfg)
@@ -46,16 +48,21 @@ def evaluate(
         scores |= voc07_scores(dataset, detections, detector.classes)
         if cfg.TEST.ALL_POINT_AP50:
             scores |= all_point_scores(dataset, detections, detector.classes)
-        name = Path(dataset.name.partition("::")[0]).absolute().stem
+        name = results_file(folder, dataset).parent.name
         while name in results:
             name += f"-{len(results) + 1}"
         results[name] = scores
         found = coco_results(dataset, detections, detector.classes)
-        write_json(folder / name / "coco_instances_results.json", found)
+        write_json(folder / name / DETECTIONS, found)
         write_json(folder / name / "scores.json", scores, indent=2)
         figures = "  ".join(f"{key} {value:.2f}" for key, value in scores.items() if "-" not in key)
         logger.info(f"{name}: {figures}  (up to {cap} detections an image)")
     return results
+
+
+def results_file(folder: Path, dataset: Dataset) -> Path:
+    """Where :func:`evaluate` leaves the detections of its first set."""
+    return folder / Path(dataset.name.partition("::")[0]).absolute().stem / DETECTIONS
 
 
 def _warn_of_lost_boxes(dataset: Dataset, classes: Sequence[str], cap: int) -> None:

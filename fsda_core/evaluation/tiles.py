@@ -13,8 +13,8 @@ from detectron2.structures import Boxes, Instances
 from ..data.tiling import tile_starts
 from ..data.transforms import resized
 
-_SHARED_MARGIN = 4  # pixels in which both tiles keep a box, as they may not agree on its centre
-_SAME_OBJECT_IOU = 0.6
+SHARED_MARGIN = 4  # pixels in which both tiles keep a box, as they may not agree on its centre
+SAME_OBJECT_IOU = 0.6
 
 
 def detect_by_tiles(
@@ -37,7 +37,7 @@ def detect_by_tiles(
         parts.append(Instances(image.shape[:2], **{**found.get_fields(), "pred_boxes": boxes})[own])
     found = Instances.cat(parts)
     found.pred_boxes.scale(*(original / size))
-    keep = batched_nms(found.pred_boxes.tensor, found.scores, found.pred_classes, _SAME_OBJECT_IOU)
+    keep = batched_nms(found.pred_boxes.tensor, found.scores, found.pred_classes, SAME_OBJECT_IOU)
     return found[keep[: cfg.TEST.DETECTIONS_PER_IMAGE]]
 
 
@@ -46,6 +46,6 @@ def _tiles_along(length: int, side: int, overlap: int) -> list[tuple[int, float,
     starts = tile_starts(length, side, overlap)
     borders = [-math.inf, *((a + side + b) / 2 for a, b in pairwise(starts)), math.inf]
     return [
-        (start, low - _SHARED_MARGIN, high + _SHARED_MARGIN)
+        (start, low - SHARED_MARGIN, high + SHARED_MARGIN)
         for start, (low, high) in zip(starts, pairwise(borders), strict=True)
     ]

@@ -8,8 +8,9 @@ from PIL import Image, ImageDraw, ImageFont
 from ..checkpoint import read_checkpoint
 from ..data import Dataset
 from ..evaluation import detect
-from .pictures import DEFAULT_THRESHOLD, draw_detections, save_picture
+from .pictures import draw_detections, save_picture
 
+BEFORE_AFTER = "before_after.jpg"
 _COLUMNS = 4
 _TILE_SIDE = 384
 _CAPTION_HEIGHT = 28
@@ -29,7 +30,8 @@ def save_before_after(
     ]
     rows = {}
     for caption, model in models.items():
-        detector = read_checkpoint(model).build(cfg).for_prediction(DEFAULT_THRESHOLD)
+        checkpoint = read_checkpoint(model)
+        detector = checkpoint.build(cfg).for_prediction(checkpoint.threshold)
         detections = detect(cfg, detector, records)
         rows[caption] = [
             draw_detections(record, found, detector.classes, _TILE_SIDE)

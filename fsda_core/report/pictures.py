@@ -8,12 +8,10 @@ from detectron2.structures import Boxes, Instances
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from ..data import Dataset
-from ..data.dataset import Record
+from ..data.dataset import Record, objects
 from ..data.images import read_image
 from ..files import atomic_write
 
-# Detections below this score are not drawn or reported unless the user asks.
-DEFAULT_THRESHOLD = 0.25
 _GAP = 2
 _DOT = 6  # pixels
 
@@ -61,6 +59,16 @@ def draw_detections(
     return picture
 
 
+def draw_labels(record: Record, classes: Sequence[str], long_side: int) -> Image.Image:
+    """Without the crowd regions."""
+    boxes = Instances(
+        (record["height"], record["width"]),
+        pred_boxes=Boxes(torch.tensor([box["bbox"] for box in objects(record)])),
+        pred_classes=torch.tensor([box["category_id"] for box in objects(record)]),
+    )
+    return draw_detections(record, boxes, classes, long_side)
+
+
 def _close_up(record: Record, long_side: int) -> tuple[int, int, int, int] | None:
     """The part of a large frame to show, if in the whole its labelled objects would be dots."""
     boxes = Boxes(torch.tensor([box["bbox"] for box in record["annotations"]]))
@@ -79,15 +87,8 @@ def contact_sheet(
     dataset: Dataset, count: int = 32, side: int = 192, columns: int = 8
 ) -> Image.Image:
     """Images from all over the set, with their boxes."""
-    tiles = []
-    for record in dataset.records[:: max(1, len(dataset.records) // count)][:count]:
-        boxes = Instances(
-            (record["height"], record["width"]),
-            pred_boxes=Boxes(torch.tensor([box["bbox"] for box in record["annotations"]])),
-            pred_classes=torch.tensor([box["category_id"] for box in record["annotations"]]),
-        )
-        tiles.append(draw_detections(record, boxes, dataset.classes, side))
-    return picture_grid(tiles, columns, side)
+    records = dataset.records[:: max(1, len(dataset.records) // count)][:count]
+    return picture_grid([draw_labels(r, dataset.classes, side) for r in records], columns, side)
 
 
 def picture_grid(tiles: Sequence[Image.Image], columns: int, largest: int = 256) -> Image.Image:

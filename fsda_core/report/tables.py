@@ -4,8 +4,7 @@ from tabulate import tabulate
 
 from ..evaluation import Scores
 
-# The row of the detector before any adaptation.
-SOURCE_ONLY = "source-only"
+RESULTS = "results.json"
 
 
 def score_table(results: Mapping[str, Scores], reference: str) -> str:

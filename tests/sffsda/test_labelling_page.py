@@ -2,21 +2,17 @@
 
 import http.client
 import json
-import os
-import shutil
 import threading
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.wait import WebDriverWait
 
 from sffsda import LabelSet, load_gan
 from sffsda.labelling.label_set import DRAFT, Box
 from sffsda.labelling.server import LabellingServer
-from tests.helpers import unavailable
 
 
 @pytest.fixture
@@ -32,32 +28,6 @@ def server(adapted_file, twin_labels, tmp_path):
         server.thread.start()
         yield server
         server.shutdown()
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if (driver := shutil.which("chromedriver")) is None:
-        unavailable("needs Chromium or Chrome, and chromedriver on PATH")
-    options = webdriver.ChromeOptions()
-    for flag in (
-        *(
-            "headless",
-            "window-size=1200,800",
-            "disable-gpu",
-            "disable-dev-shm-usage",
-            "disable-quic",
-        ),
-        *(
-            "no-first-run",
-            "disable-background-networking",
-            "disable-component-update",
-            "disable-sync",
-        ),
-        *(["no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
-    ):
-        options.add_argument(f"--{flag}")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
-        yield browser
 
 
 def wait_for(browser, element, text):

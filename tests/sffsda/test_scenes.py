@@ -49,7 +49,9 @@ def test_a_vote_averages_boxes_by_score_and_scores_over_all_views():
     )
     assert voted.pred_classes.tolist() == [1, 2]
     assert voted.scores.tolist() == pytest.approx([1.2 / 4, 0.4 / 4])
-    assert voted.pred_boxes.tensor.tolist() == [[14, 10, 32, 30], [60, 60, 80, 80]]
+    np.testing.assert_allclose(
+        voted.pred_boxes.tensor, [[14, 10, 32, 30], [60, 60, 80, 80]], atol=1e-4
+    )
     assert not len(vote([view(), view()]))
 
 

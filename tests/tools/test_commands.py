@@ -121,7 +121,7 @@ def test_a_runs_config_serves_default_predictor(compared, scenes):
 def test_test_labels_have_no_say_in_the_model(compared, tmp_path):
     out, command = compared
     untested = [x for x in command if x not in ("--test", command[6], "--compare", "--out", out)]
-    fsda(*untested, "--out", tmp_path)
+    fsda(*untested, "--folds", 0, "--out", tmp_path)
     assert same_weights(out / "model_final.pth", tmp_path / "model_final.pth")
 
 

@@ -38,9 +38,13 @@ class YoloHead(nn.Module):
 
     def forward(self, pyramid: Sequence[Tensor]) -> list[Tensor]:
         """Float32 logits, `[N,A,H,W,5+C]` for each level."""
+        outputs = (
+            predictor(x).float() for predictor, x in zip(self.predictors, pyramid, strict=True)
+        )
+        # Not `unflatten`, which would fix the grid's size in an ONNX graph.
         return [
-            predictor(x).float().unflatten(1, (self.anchors.shape[1], -1)).permute(0, 1, 3, 4, 2)
-            for predictor, x in zip(self.predictors, pyramid, strict=True)
+            x.view(x.shape[0], self.anchors.shape[1], -1, *x.shape[2:]).permute(0, 1, 3, 4, 2)
+            for x in outputs
         ]
 
     def decode(self, logits: Sequence[Tensor]) -> Tensor:

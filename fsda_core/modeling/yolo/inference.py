@@ -9,7 +9,7 @@ from torchvision.ops import box_convert, box_iou
 from .head import FIRST_CLASS, OBJECTNESS
 
 _MAX_CANDIDATES = 30_000
-_VOTER_IOU = 0.6
+VOTER_IOU = 0.6
 _VOTES_AT_ONCE = 256  # bounds the memory in crowded images
 
 
@@ -51,7 +51,7 @@ def _voted(boxes: Tensor, scores: Tensor, classes: Tensor, keep: Tensor) -> Tens
     """
     voted = []
     for part in keep.split(_VOTES_AT_ONCE):
-        voters = (box_iou(boxes[part], boxes) > _VOTER_IOU) & (classes[part, None] == classes)
+        voters = (box_iou(boxes[part], boxes) > VOTER_IOU) & (classes[part, None] == classes)
         voters.scatter_(1, part[:, None], True)  # a box of no area does not overlap itself
         weights = torch.where(voters, scores / scores[part, None], 0).square()
         voted.append(weights @ boxes / weights.sum(1, keepdim=True))

@@ -26,7 +26,7 @@ from .loss import YoloLoss
 from .neck import PathAggregationNeck
 from .spec import STRIDES, YoloSpec
 
-_COARSEST_STRIDE = max(STRIDES.values())
+COARSEST_STRIDE = max(STRIDES.values())
 _PREDICTION_NMS = 0.45
 
 
@@ -184,4 +184,4 @@ def _training_side(cfg: CfgNode) -> int:
 
 
 def _round_up(side: int) -> int:
-    return _COARSEST_STRIDE * math.ceil(side / _COARSEST_STRIDE)
+    return COARSEST_STRIDE * math.ceil(side / COARSEST_STRIDE)

@@ -1,27 +1,32 @@
 """`fsda adapt`: the source stage, the method and its baselines, as runs of the one trainer."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 
+from fsda_core.data.commands import write_coco
 from fsda_core.engine import RunData, locked_by_group, run_folder
 from fsda_core.errors import UserError
 from fsda_core.evaluation import Scores
-from fsda_core.files import write_json
+from fsda_core.evidence import SOURCE_ONLY, Folds
 from fsda_core.log import logger
-from fsda_core.report import SOURCE_ONLY, save_before_after, score_table
+from fsda_core.report import BEFORE_AFTER, REPORT, RESULTS
+from fsda_core.report.sections import command_section
 
+from .reporting import VERDICT, Outcome, report
 from .stages import UNCHANGED, data_flags, source_flags, stage_config
 from .trainer import AsyFODTrainer
 
 BASELINES = ("finetune", "joint", "acrofod")
+DEFAULT_FOLDS = 4
 _SHOTS_ONLY = "shots-only"
 _OUTPUTS = (
     *run_folder.OUTPUTS,
-    *("source", _SHOTS_ONLY, "baselines", "results.json", "before_after.jpg"),
+    *("source", _SHOTS_ONLY, "baselines", "folds-*", RESULTS, VERDICT, REPORT, BEFORE_AFTER),
 )
 
 
@@ -40,6 +45,7 @@ def adapt(
     size: int | None = None,
     source_steps: int | None = None,
     steps: int | None = None,
+    folds: int | None = None,
     seed: int | None = None,
     resume: bool = False,
     overrides: Sequence[Any] = (),
@@ -49,8 +55,10 @@ def adapt(
     `fsda adapt`; `overrides` are its KEY VALUE pairs, which apply to every stage.
 
     Returns:
-        Each method's scores on `test`, as in `results.json`. Empty without `test`.
+        The content of `results.json`: each method's scores on `test` or, without it, their
+        estimates. Empty if there are neither.
     """
+    flags = {name: value for name, value in locals().items() if name != "overrides"}
     out = Path(out).expanduser()
     if not (resume and run_folder.is_run(out / "source")):
         run_folder.require_no_outputs(out, resume, _OUTPUTS)
@@ -62,52 +70,73 @@ def adapt(
 
     source_start = source_flags(weights, source_model, source_steps)
     source_cfg = config(SOURCE_ONLY, {"OUTPUT_DIR": out / "source", **source_start})
-    if compare and not source_cfg.DATASETS.TEST:
-        raise UserError("--compare needs --test: there is nothing else to compare the methods on.")
-    folders = {method: out}
-    for name in BASELINES:
-        # A resumed run keeps the baselines that it has, so that results.json loses no row.
-        if name != method and (compare or (out / "baselines" / name).exists()):
-            folders[name] = out / "baselines" / name
-    before, after = out / "source" / run_folder.FINAL_MODEL, out / run_folder.FINAL_MODEL
-    stages = [
-        stage
-        for name, folder in folders.items()
-        for stage in _stages(name, folder, before, steps, bool(source_cfg.DATASETS.UNLABELLED))
-    ]
-    # Loading the later configs now also finds their mistakes before the source stage trains.
-    steps_to_come = [config(stage.method, stage.flags).SOLVER.MAX_ITER for stage in stages]
-    data = RunData.load(source_cfg)
-    results: dict[str, Scores] = {}
+    rows = [method]
+    # A resumed run keeps the baselines that it has, so that results.json loses no row.
+    rows += [n for n in BASELINES if n != method and (compare or (out / "baselines" / n).exists())]
+    before = out / "source" / run_folder.FINAL_MODEL
 
-    def run(name: str, cfg: CfgNode) -> None:
+    def stages_in(folder: Path) -> list[_Stage]:
+        folders = [folder, *(folder / "baselines" / name for name in rows[1:])]
+        two_stages = bool(source_cfg.DATASETS.UNLABELLED)
+        pairs = zip(rows, folders, strict=True)
+        return [
+            stage for row, own in pairs for stage in _stages(row, own, before, steps, two_stages)
+        ]
+
+    # Loading the later configs now also finds their mistakes before the source stage trains.
+    steps_to_come = [config(stage.method, stage.flags).SOLVER.MAX_ITER for stage in stages_in(out)]
+    data = RunData.load(source_cfg)
+    division = None if method == SOURCE_ONLY else _divide(data, folds, out)
+    fold_shots = division.training_shots() if division else []
+    if compare and not (data.tests or fold_shots):
+        raise UserError("--compare needs --test, or labelled shots to cross-validate on.")
+    steps_to_come *= 1 + len(fold_shots)
+    scores: dict[str, Scores] = {}
+
+    def run(name: str, cfg: CfgNode, sets: RunData) -> None:
         logger.info(f"\n{name}")
-        scores = AsyFODTrainer(cfg, resume, data).run(later_steps=sum(steps_to_come))
-        if scores:
-            results[name] = next(iter(scores.values()))
+        if found := AsyFODTrainer(cfg, resume, sets).run(later_steps=sum(steps_to_come)):
+            scores[name] = next(iter(found.values()))
+
+    def run_stages(folder: Path, sets: RunData, prefix: str = "", **own: Any) -> dict[str, Path]:
+        for stage in (stages := stages_in(folder)):
+            steps_to_come.pop(0)
+            cfg = config(stage.method, {**stage.flags, **own, "MODEL.WEIGHTS": stage.start})
+            run(prefix + stage.row, cfg, sets)
+        return {stage.row: stage.flags["OUTPUT_DIR"] for stage in stages}
 
     with locked_by_group(out):
-        run(SOURCE_ONLY, source_cfg)
+        run(SOURCE_ONLY, source_cfg, data)
         if not all(comm.all_gather(before.exists())):
             raise UserError(f"The stages share files, so every machine must see the same {out}.")
-        for stage in stages:
-            steps_to_come.pop(0)
-            run(stage.row, config(stage.method, {**stage.flags, "MODEL.WEIGHTS": stage.start}))
+        runs, fold_runs = {SOURCE_ONLY: before.parent, **run_stages(out, data)}, []
+        if fold_shots:
+            logger.info(f"\n{out / run_folder.FINAL_MODEL} is ready. Now estimating its gain.")
+        for number, kept in enumerate(fold_shots, start=1):
+            folder = out / f"folds-{len(fold_shots)}" / str(number)
+            if comm.is_main_process():
+                write_coco(kept, folder / "shots.json")
+            own = {"DATASETS.SHOTS": [str(folder / "shots.json")], "DATASETS.TEST": []}
+            sets, prefix = replace(data, shots=[kept], tests=[]), f"fold {number}: "
+            fold_runs.append(run_stages(folder, sets, prefix, **own))
 
-        if comm.is_main_process():
-            if results:
-                write_json(out / "results.json", results, indent=2)
-            models = {SOURCE_ONLY: before, method: after}
-            shown = (data.tests or data.shots)[0]
-            save_before_after(
-                models,
-                shown,
-                config(SOURCE_ONLY, {"MODEL.WEIGHTS": after}),
-                out / "before_after.jpg",
-            )
-            table = score_table(results, SOURCE_ONLY) if results else "No --test, so no scores."
-            logger.info(f"\n{table}\n\nModel:    {after}\nPictures: {out / 'before_after.jpg'}")
-    return results
+        if not comm.is_main_process():
+            return {}
+        cfg = config(method, {"MODEL.WEIGHTS": out / run_folder.FINAL_MODEL})
+        outcome = Outcome(cfg, data, method, runs, scores, division, fold_runs)
+        return report(outcome, out, command_section("fsda adapt", flags, overrides))
+
+
+def _divide(data: RunData, folds: int | None, out: Path) -> Folds | None:
+    """By default only without a test set, or as the resumed run did."""
+    if folds is not None and (folds < 0 or folds == 1):
+        raise UserError(f"--folds must be 2 or more, or 0 for no estimate, not {folds}.")
+    if folds is None:
+        earlier = (path.name.removeprefix("folds-") for path in out.glob("folds-*"))
+        default = 0 if data.tests else DEFAULT_FOLDS
+        folds = max(map(int, filter(str.isdecimal, earlier)), default=default)
+    shots = data.shots[0]
+    return Folds.divide(shots, folds) if folds and shots.scored_counts() else None
 
 
 class _Stage(NamedTuple):

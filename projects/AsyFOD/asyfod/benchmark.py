@@ -16,9 +16,9 @@ from fsda_core.config import flatten
 from fsda_core.config.checks import DATA_KEYS
 from fsda_core.engine import RunData, run_folder
 from fsda_core.errors import UserError
+from fsda_core.evidence import SOURCE_ONLY
 from fsda_core.files import write_json
 from fsda_core.parsing import read_json
-from fsda_core.report import SOURCE_ONLY
 
 from .stages import data_flags, source_flags, stage_config
 from .trainer import AsyFODTrainer

@@ -1,9 +1,11 @@
 """Section 3.2.1: dividing the source instances into target-similar and target-dissimilar."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
+from detectron2.config import CfgNode
 from torch import Tensor
 
 from fsda_core.devices import send
@@ -39,6 +41,11 @@ class SourceDivider:
     num_clusters: int
     per_class: bool
     shot_classes: tuple[int, ...]
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, shot_classes: Sequence[int]) -> "SourceDivider":
+        keys = cfg.ASYFOD.DIVISION
+        return cls(keys.ESTIMATOR, keys.BETA, keys.NUM_CLUSTERS, keys.PER_CLASS, (*shot_classes,))
 
     @torch.no_grad()
     def __call__(self, embeddings: Tensor, classes: Tensor, is_target: Tensor) -> Division:

@@ -62,22 +62,14 @@ class AsyFOD(nn.Module):
         cls, cfg: CfgNode, detector: SplitDetector, shot_counts: Sequence[int]
     ) -> dict[str, Any]:
         """`shot_counts`: how many boxes of each of the detector's classes the shots have."""
-        method, division, alignment = cfg.ASYFOD, cfg.ASYFOD.DIVISION, cfg.ASYFOD.ALIGNMENT
-        shapes = detector.backbone.output_shape()
-        in_feature = method.IN_FEATURE or max(shapes, key=lambda name: shapes[name].stride)
-        require(cfg, "ASYFOD.IN_FEATURE", in_feature in shapes, f"one of {', '.join(shapes)}")
-        shape = shapes[in_feature]
+        method, alignment = cfg.ASYFOD, cfg.ASYFOD.ALIGNMENT
+        shape = detector.backbone.output_shape()[in_feature := instance_feature(cfg, detector)]
+        shot_classes = [index for index, count in enumerate(shot_counts) if count]
         return {
             "detector": detector,
             "in_feature": in_feature,
             "embedder": InstanceEmbedder(shape.channels, shape.stride) if method.ENABLED else None,
-            "divider": SourceDivider(
-                division.ESTIMATOR,
-                division.BETA,
-                division.NUM_CLUSTERS,
-                division.PER_CLASS,
-                tuple(index for index, count in enumerate(shot_counts) if count),
-            ),
+            "divider": SourceDivider.from_config(cfg, shot_classes),
             "alignment": Alignment(
                 alignment.SOURCE_SET,
                 alignment.TARGET_SET,
@@ -127,3 +119,11 @@ class AsyFOD(nn.Module):
         # The projection starts random, so at first its gradient says little.
         ramp = min(1.0, (storage.iter + 1) / (self.ramp_steps + 1))
         return self.alpha * ramp * discrepancy
+
+
+def instance_feature(cfg: CfgNode, detector: SplitDetector) -> str:
+    """The name of the backbone's map that instances are pooled from."""
+    shapes = detector.backbone.output_shape()
+    name = cfg.ASYFOD.IN_FEATURE or max(shapes, key=lambda name: shapes[name].stride)
+    require(cfg, "ASYFOD.IN_FEATURE", name in shapes, f"one of {', '.join(shapes)}")
+    return name

@@ -20,18 +20,18 @@ from fsda_core.engine import RunData, run_folder
 from fsda_core.engine.run_data import labelled_classes
 from fsda_core.errors import UserError
 from fsda_core.evaluation import load_test_set
+from fsda_core.evidence import SOURCE_ONLY
 from fsda_core.files import write_json
 from fsda_core.parsing import read_json
-from fsda_core.report import SOURCE_ONLY
 
 from . import baselines
 from .adaptation import Guidance
 from .config import config_file
-from .factory import FACTORY, in_target_range, load_config
+from .factory import in_target_range, load_config
 from .finetuning import SFFSDATrainer
 from .generated_set import twins_of
 from .labelling import LabelSet
-from .pipeline import TWIN, Pipeline
+from .pipeline import FACTORY, TWIN, Pipeline
 from .stages import SharedStages
 from .stylegan2 import load_gan
 
@@ -126,7 +126,7 @@ class _PairRuns:
 
         # A baseline that has nothing to work with leaves its user the source detector.
         scorer = seeded if row.new_detector else shared
-        scores = scorer.score("model", model or Path(source), inputs.test)
+        scores, _ = scorer.score("model", model or Path(source), inputs.test)
         run = model.parent if model else None
         place = {"folder": run.name if run else None}
         result = self.stages.run(

@@ -6,8 +6,7 @@ from fsda_core.data import write_demo_set
 from fsda_core.evaluation import Scores
 from fsda_core.log import logger
 
-from .adaptation import Guidance
-from .factory import load_config, run_factory
+from .factory import run_factory
 from .pipeline import TWIN
 
 
@@ -18,5 +17,12 @@ def run_demo(out: Path) -> dict[str, Scores]:
     shots, test = (write_demo_set(folder, name) for name in ("shots", "test"))
     # The shots' labels are not used. The texture loss and the metrics would need downloads.
     offline = ["SFFSDA.ADAPT.TEXTURE_WEIGHT", 0, "SFFSDA.METRICS.ENABLED", False]
-    cfg = load_config("demo-ssd", offline)
-    return run_factory(cfg, "demo-generator", Guidance.load(shots), out, labels=TWIN, test=test)
+    return run_factory(
+        "demo-generator",
+        out,
+        detector="demo-ssd",
+        labels=TWIN,
+        overrides=offline,
+        target=shots,
+        test=test,
+    )

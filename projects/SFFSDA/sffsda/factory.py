@@ -7,7 +7,7 @@ from typing import Any
 from detectron2.config import CfgNode
 
 from fsda_core.checkpoint import read_checkpoint
-from fsda_core.config import merge_overrides, merge_values, read_file, require
+from fsda_core.config import as_overrides, merge_overrides, merge_values, read_file, require
 from fsda_core.data import Dataset
 from fsda_core.data.classes import missing_classes
 from fsda_core.data.intensity import range_of
@@ -15,22 +15,25 @@ from fsda_core.data.overlap import require_disjoint
 from fsda_core.engine import run_folder
 from fsda_core.errors import UserError, some_of
 from fsda_core.evaluation import Scores, load_test_set
+from fsda_core.evidence import SOURCE_ONLY
 from fsda_core.files import atomic_write, locked, require_unused, write_json
 from fsda_core.log import logger
-from fsda_core.report import SOURCE_ONLY, class_table, save_before_after, score_table
+from fsda_core.report import BEFORE_AFTER, REPORT, RESULTS, class_table, score_table
+from fsda_core.report.sections import command_section
 
 from . import baselines, config
 from .adaptation import Guidance
 from .finetuning import SFFSDATrainer
 from .generated_set import twins_of
 from .labelling import LabelSet
-from .pipeline import TWIN, Pipeline
+from .pipeline import FACTORY, TWIN, Pipeline
+from .reporting import Outcome, report
 from .stages import STAMP, Stages
 from .stylegan2 import Gan, load_gan
 from .stylegan2.run import GENERATOR_FILE
 
-FACTORY = "factory"
-_MODEL, _RESULTS, _PICTURE = run_folder.FINAL_MODEL, "results.json", "before_after.jpg"
+_MODEL = run_folder.FINAL_MODEL
+_REPORTS = (RESULTS, REPORT, BEFORE_AFTER)
 
 
 def load_config(
@@ -58,23 +61,32 @@ def load_config(
 
 
 def run_factory(
-    cfg: CfgNode,
     generator: str | Path,
-    guidance: Guidance,
     out: str | Path,
     *,
+    detector: str | Path | None = None,
+    target: str | Path | None = None,
+    source_text: str | None = None,
+    target_text: str | None = None,
     labels: str | Path | None = None,
     test: str | Path | None = None,
+    class_map: str | Path | None = None,
     compare: bool = False,
+    seed: int | None = None,
+    config_file: str | Path | None = None,
+    overrides: Sequence[Any] = (),
 ) -> dict[str, Scores]:
     """
-    Adapt the detector in `MODEL.WEIGHTS`, or train a new one. The arguments are the flags of
-    `fsda factory run`; `cfg` comes from :func:`load_config`.
+    Adapt `detector`, or train a new one. The arguments are the flags of `fsda factory run`, and
+    `overrides` are its KEY VALUE pairs.
 
     Returns:
         Each method's scores on `test`, as in `results.json`. Empty without `test`.
     """
-    out = Path(out).expanduser()
+    flags = {name: value for name, value in locals().items() if name != "overrides"}
+    out, keys = Path(out).expanduser(), {"SEED": seed, "DATASETS.CLASS_MAP": class_map}
+    cfg = load_config(detector, overrides, config_file or "", as_overrides(keys))
+    guidance = Guidance.load(target, source_text, target_text, cfg)
     require(cfg, "DATASETS.TEST", len(cfg.DATASETS.TEST) < 2, "one set")
     test = test if test is not None else next(iter(cfg.DATASETS.TEST), None)
     cfg = in_target_range(cfg, guidance)
@@ -82,7 +94,12 @@ def run_factory(
     gan = load_gan(generator)
     _check_inputs(cfg, generator, guidance, labels, test_set, compare, out)
     with locked(out):
-        return _run_stages(cfg, gan, generator, guidance, out, labels, test_set, compare)
+        results, outcome = _run_stages(
+            cfg, gan, generator, guidance, out, labels, test_set, compare
+        )
+        report(outcome, out, command_section("fsda factory run", flags, overrides))
+    logger.info(f"\nModel:  {out / _MODEL}\nReport: {out / REPORT}")
+    return results
 
 
 def in_target_range(cfg: CfgNode, guidance: Guidance) -> CfgNode:
@@ -102,12 +119,12 @@ def _run_stages(
     labels: str | Path | None,
     test_set: Dataset | None,
     compare: bool,
-) -> dict[str, Scores]:
-    factory = Pipeline(cfg, Stages(out))
+) -> tuple[dict[str, Scores], Outcome]:
+    factory, metrics = Pipeline(cfg, Stages(out)), {}
     if guidance:
         generator = factory.adapt(gan, guidance)
         gan = load_gan(generator)
-        factory.measure(gan, guidance)
+        metrics = factory.measure(gan, guidance)
     gan.to(cfg.MODEL.DEVICE)
     label_set = factory.label(gan, generator, labels).only(cfg.SFFSDA.LABELS.CLASSES)
     synthesized = factory.synthesize(gan, generator, factory.fit(gan, label_set))
@@ -117,24 +134,23 @@ def _run_stages(
     }
     with atomic_write(out / _MODEL) as file:
         file.write(models[FACTORY].read_bytes())
-    for stale in (_RESULTS, _PICTURE):  # of an earlier model; the scores stay in their stage
+    for stale in _REPORTS:  # of an earlier model; the scores stay in their stage
         (out / stale).unlink(missing_ok=True)
     if compare:
         models |= _baselines(factory, gan, guidance, label_set, synthesized, backgrounds)
     if cfg.MODEL.WEIGHTS:
         models = {SOURCE_ONLY: Path(cfg.MODEL.WEIGHTS), **models}
 
-    results = {name: factory.score(name, m, test_set) for name, m in models.items() if test_set}
-    if results:
-        write_json(out / _RESULTS, results, indent=2)
+    results, detections = {}, {}
+    if test_set:
+        for name, model in models.items():
+            results[name], detections[name] = factory.score(name, model, test_set)
+        write_json(out / RESULTS, results, indent=2)
         reference = next(iter(results))
         logger.info(f"\n{score_table(results, reference)}\n\n{class_table(results)}")
-    logger.info(f"\nModel:    {out / _MODEL}")
-    if shown := test_set or guidance.images:
-        pair = {name: models[name] for name in (SOURCE_ONLY, FACTORY) if name in models}
-        save_before_after(pair, shown, cfg, out / _PICTURE)
-        logger.info(f"Pictures: {out / _PICTURE}")
-    return results
+    return results, Outcome(
+        cfg, models, test_set, detections, guidance.images, synthesized, backgrounds, metrics
+    )
 
 
 def _baselines(
@@ -167,7 +183,7 @@ def _check_inputs(
     """Find what can be found before the first stage trains."""
     if not any(out.glob(f"*/{STAMP}")):
         remedy = "It is not a run of the factory: choose another folder."
-        require_unused(out, (*run_folder.OUTPUTS, _RESULTS, _PICTURE), remedy)
+        require_unused(out, (*run_folder.OUTPUTS, *_REPORTS), remedy)
     if compare and test is None:
         raise UserError("--compare needs --test: there is nothing else to compare the methods on.")
     if test and guidance.images:

@@ -4,6 +4,7 @@ import json
 import shlex
 from collections.abc import Sequence
 from functools import partial
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from fsda_core.data import Dataset, load_dataset
 from fsda_core.engine import run_folder
 from fsda_core.errors import UserError
 from fsda_core.evaluation import Scores, evaluate
+from fsda_core.evaluation.evaluate import DETECTIONS
 from fsda_core.files import write_json
 from fsda_core.log import logger
 
@@ -31,6 +33,7 @@ from .stylegan2.run import GENERATOR_FILE
 from .synthesis import synthesize
 
 TWIN = "twin"
+FACTORY = "factory"  # the method's name, beside the baselines'
 _MODEL, _LABELS, _IMAGES = run_folder.FINAL_MODEL, "labels.json", "images.json"
 # What decides a detector's boxes, besides its file.
 DETECTION_KEYS = (
@@ -61,9 +64,9 @@ class Pipeline:
             lambda folder: adapt_generator(self.cfg, gan, guidance, folder, resume=True),
         )
 
-    def measure(self, gan: Gan, guidance: Guidance) -> None:
+    def measure(self, gan: Gan, guidance: Guidance) -> dict[str, Any]:
         if not self.cfg.SFFSDA.METRICS.ENABLED:
-            return
+            return {}
         inputs = {"generator": gan.fingerprint(), **guidance.identity()}
         inputs |= self.settings("SFFSDA.METRICS.", "SFFSDA.TRUNCATION", "SFFSDA.ADAPT.CROP_SCALE")
 
@@ -72,9 +75,11 @@ class Pipeline:
 
         try:
             file = self.stages.run("measure", inputs, "metrics.json", work)
-            logger.info(metrics_table(json.loads(file.read_bytes())))
         except UserError as error:  # offline, say. No later stage needs the figures
             logger.warning(f"The images are not measured. {error}")
+            return {}
+        logger.info(metrics_table(metrics := json.loads(file.read_bytes())))
+        return metrics
 
     def label(self, gan: Gan, gan_name: str | Path, labels: str | Path | None) -> LabelSet:
         if labels not in (None, TWIN):
@@ -139,21 +144,22 @@ class Pipeline:
         work = partial(finetune, self.cfg, data, resume=True, twins=twins, backgrounds=backgrounds)
         return self.stages.run(name, inputs, _MODEL, work)
 
-    def score(self, method: str, model: Path, test: Dataset) -> Scores:
+    def score(self, method: str, model: Path, test: Dataset) -> tuple[Scores, Path]:
+        """With the file of its detections."""
         checkpoint = read_checkpoint(model)
         # One cap and one size for all methods.
         cfg = self.cfg.clone()
         cfg.TEST.DETECTIONS_PER_IMAGE = max(cfg.TEST.DETECTIONS_PER_IMAGE, test.most_boxes())
         inputs = {"model": file_digest(checkpoint.path), "test set": test.digest()}
-        inputs |= self.settings(*DETECTION_KEYS)
+        ids = repr([record["image_id"] for record in test.records])
+        inputs |= {"ids": sha256(ids.encode()).hexdigest(), **self.settings(*DETECTION_KEYS)}
 
         def work(folder: Path) -> None:
             (scores,) = evaluate(cfg, checkpoint.build(cfg), [test], folder).values()
             write_json(folder / "scores.json", scores, indent=2)
 
-        return json.loads(
-            self.stages.run(f"scores/{method}", inputs, "scores.json", work).read_bytes()
-        )
+        file = self.stages.run(f"scores/{method}", inputs, "scores.json", work)
+        return json.loads(file.read_bytes()), next(file.parent.glob(f"*/{DETECTIONS}"))
 
     def settings(self, *prefixes: str) -> dict[str, Any]:
         """The seed and the keys that begin so, except those that change no result."""

@@ -107,7 +107,7 @@ def test_the_teacher_follows_the_student(config, unlabelled):
 def test_adapt_scores_the_model_before_and_after_them(scenes, source_run, unlabelled, tmp_path):
     options = {"source_model": source_run.model, "steps": 2, "overrides": TINY_BATCH}
     sets = scenes.source, scenes.shots
-    adapt(*sets, tmp_path / "without", **options)
+    adapt(*sets, tmp_path / "without", folds=0, **options)
     adapt(*sets, out := tmp_path / "with", test=scenes.test, unlabelled=unlabelled, **options)
     results = json.loads((out / "results.json").read_text())
     assert list(results) == ["source-only", "asyfod, shots-only", "asyfod"]

@@ -61,11 +61,12 @@ class SceneComposer:
         return replace(scene, domains=np.full_like(scene.domains, Domain.TARGET))
 
     def _with_an_object(self, scene: Sample, long_side: int, rng: np.random.Generator) -> Sample:
-        category = rng.choice(self.classes)
+        category = int(rng.choice(self.classes))
         offering = [domain for domain, found in self.objects.items() if category in found]
         domain = offering[0 if rng.random() < self.generated_share else -1]
-        image, number = rng.choice(self.objects[domain][category])
-        origin = self.pool.get(domain, int(image))
+        candidates = self.objects[domain][category]
+        image, number = candidates[rng.integers(len(candidates))]
+        origin = self.pool.get(domain, image)
         if rng.random() < 0.5:
             origin = transforms.flip(origin, horizontal=True)
         box, extent = origin.boxes[number], np.array(scene.image.shape[1::-1])
@@ -147,7 +148,7 @@ def _sizes_by_class(backgrounds: Dataset, classes: Sequence[str]) -> dict[int | 
 
 def _objects_by_class(records: Sequence[Record]) -> dict[int, list[tuple[int, int]]]:
     """Each object's image and box. Those that an edge cuts count only in a class with no others."""
-    whole, cut = defaultdict(list), defaultdict(list)
+    whole, cut = (defaultdict[int, list[tuple[int, int]]](list) for _ in range(2))
     for index, record in enumerate(records):
         for number, box in enumerate(record["annotations"]):
             x0, y0, x1, y1 = np.array(box["bbox"]) / ([record["width"], record["height"]] * 2)

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -52,8 +51,7 @@ def survey(cfg: CfgNode, targets: Dataset, out: Path, overwrite: bool = False) -
         records.append({"file_name": name, **size, "annotations": _annotations(cfg, vote(views))})
     write_json(path := out / f"{IMAGES}.json", to_coco(Dataset(targets.name, records, classes, [])))
     written = load_dataset(path)
-    sure = replace(written, records=written.records_for(classes))
-    save_picture(contact_sheet(sure, side=256, columns=4), out / _SHEET)
+    save_picture(contact_sheet(written, side=256, columns=4), out / _SHEET)
     logger.info(f"{written.summary()}.\nPictures: {out / _SHEET}")
     return path
 

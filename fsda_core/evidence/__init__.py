@@ -1,0 +1,18 @@
+"""Whether adaptation helped, and how sure that is: with a test set, or from the shots alone."""
+
+from .comparison import CONFIDENCE, SOURCE_ONLY, Comparison, Contender, Interval
+from .folds import Folds
+from .threshold import recommend_threshold
+from .verdict import Verdict, judge
+
+__all__ = [
+    "CONFIDENCE",
+    "SOURCE_ONLY",
+    "Comparison",
+    "Contender",
+    "Folds",
+    "Interval",
+    "Verdict",
+    "judge",
+    "recommend_threshold",
+]
