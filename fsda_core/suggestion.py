@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from detectron2.config import CfgNode
 from detectron2.structures import Instances
 from torch import Tensor
 from torch.nn import functional as F
@@ -17,9 +18,11 @@ from .data.dataset import Record, annotation, to_coco
 from .data.images import read_image, require_readable
 from .engine import Predictor
 from .errors import UserError
+from .evaluation import detect_image
 from .evaluation.embeddings import embed_boxes
 from .files import atomic_write, locked, require_unused, write_json
 from .log import logger
+from .modeling import Detector
 from .report import contact_sheet, save_picture
 
 # The layout of CVAT's "COCO 1.0".
@@ -46,7 +49,7 @@ def suggest(
     require_unused(out, (_IMAGES, "annotations", _SHEET), "Choose another folder.")
     predictor = Predictor(model, overrides=overrides)
     dataset = load_dataset(images, Role.IMAGES, predictor.cfg)
-    chosen = choose_images(Predictor(model, _FAINTEST_SCORE, overrides=overrides), dataset, count)
+    chosen = choose_images(predictor, dataset, count)
 
     classes, root, records = merge_classes(predictor.classes), dataset.folder(), []
     categories = torch.tensor(find_classes(predictor.classes, classes))
@@ -79,7 +82,8 @@ def choose_images(predictor: Predictor, dataset: Dataset, count: int) -> list[Re
         raise UserError(f"-n must be from 1 to {total}, the images in {dataset.name}.")
     require_readable(dataset.records)
     records = tqdm(dataset.records, "looking", unit="image", leave=False, disable=None)
-    objects = [_objects_in(record, predictor) for record in records]
+    detector = predictor.detector.for_prediction(_FAINTEST_SCORE)
+    objects = [_objects_in(record, predictor.cfg, detector) for record in records]
     return [dataset.records[index] for index in cover(*_resemblance(objects), count)]
 
 
@@ -97,16 +101,16 @@ def cover(resemblance: Tensor, weights: Tensor, count: int) -> list[int]:
     return chosen
 
 
-def _objects_in(record: Record, predictor: Predictor) -> Instances:
+def _objects_in(record: Record, cfg: CfgNode, detector: Detector) -> Instances:
     """The whole image is one too, of a class of its own: a detector may find nothing at all."""
-    found = predictor(image := read_image(record))
+    found = detect_image(cfg, detector, image := read_image(record))
     whole = torch.tensor([[0, 0, record["width"], record["height"]]])
     boxes = torch.cat([found.pred_boxes.tensor, whole])
     return Instances(
         (0, 0),
-        embeddings=embed_boxes(predictor.cfg, predictor.detector.head_inputs, image, boxes).half(),
+        embeddings=embed_boxes(cfg, detector.head_inputs, image, boxes).half(),
         scores=F.pad(found.scores, (0, 1), value=1.0),
-        classes=F.pad(found.pred_classes, (0, 1), value=len(predictor.classes)),
+        classes=F.pad(found.pred_classes, (0, 1), value=len(detector.classes)),
     )
 
 

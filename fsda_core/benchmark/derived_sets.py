@@ -9,7 +9,9 @@ import numpy as np
 from ..data import Dataset, Role, load_dataset
 from ..data.classes import merge_classes
 from ..data.commands import write_coco
+from ..engine import Predictor
 from ..errors import UserError, some_of
+from ..suggestion import choose_images
 
 
 def halves(test: str, folder: Path) -> tuple[Path, Path]:
@@ -33,6 +35,18 @@ def first_shots(sets: Sequence[str], count: int, path: Path) -> Path:
     if count > len(records):
         raise UserError(f"{some_of(sets)} have {len(records)} images, too few for {count} shots.")
     return _saved(Dataset(path.stem, records[:count], classes, []), path)
+
+
+def chosen_shots(half: Path, count: int, path: Path, choice: int | Predictor) -> Path:
+    """Some images with their labels, chosen without them: by a seed, or as `fsda suggest` does."""
+    dataset = load_dataset(half, Role.SHOTS)
+    if count > len(records := dataset.records):
+        raise UserError(f"{half} has {len(records)} images, too few for {count} shots.")
+    if isinstance(choice, Predictor):
+        chosen = choose_images(choice, dataset, count)
+    else:
+        chosen = [records[i] for i in np.random.default_rng(choice).permutation(len(records))]
+    return _saved(replace(dataset, records=chosen[:count]), path)
 
 
 def _saved(dataset: Dataset, path: Path) -> Path:

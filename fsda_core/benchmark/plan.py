@@ -54,6 +54,7 @@ class Row:
         shots: how many images to take, from the shot set and then from the following ones.
         other_half: what becomes of the test images that are not scored. "labelled": they are the
             shots. "unlabelled": a further stage trains on them. "unused": that stage without them.
+            "random" and "suggested": the shots are chosen from them, by chance or `fsda suggest`.
         guidance: "images", "text" or "none", where the generator is not to get all the pair has.
         labels: in the place of the pair's.
     """
@@ -170,7 +171,9 @@ def _read_pair(fields: Fields, command: str, folder: Path, plan_folder: Path) ->
 
 
 def _read_row(name: str, fields: Fields, plan_folder: Path) -> Row:
-    other_half = fields.choice("other_half", ("labelled", "unlabelled", "unused"))
+    other_half = fields.choice(
+        "other_half", ("labelled", "unlabelled", "unused", "random", "suggested")
+    )
     if other_half == "labelled" and fields.count("shots"):
         raise UserError(
             f"{fields.place}: the labelled half takes the shots' place. Remove 'shots'."

@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from ..checkpoint import read_checkpoint
 from ..evidence import CONFIDENCE, SOURCE_ONLY, Comparison, Interval
-from ..evidence.matches import RECALLS
+from ..evidence.matches import RECALLS, ClassMatches, match
 from ..parsing import read_lines
 from .charts import line_chart
 from .page import Code, Figure, Gallery, Section, Table
@@ -73,10 +74,8 @@ def curve_section(comparison: Comparison) -> Section:
 def picture_section(comparison: Comparison, method: str, model: Path) -> Section:
     """At the threshold of `model`, which is `method`'s."""
     threshold, dataset = read_checkpoint(model).threshold, comparison.dataset
-    classes = comparison.matches[method].values()
-    errors = np.sum([matches.counts(threshold)[1:] for matches in classes], axis=(0, 1))
-    worst = [int(i) for i in np.argsort(-errors, kind="stable")[:_EXAMPLES] if errors[i]]
-    spread = np.unique(np.linspace(0, len(errors) - 1, _EXAMPLES).astype(int)).tolist()
+    worst = _worst_images(comparison, method, threshold)
+    spread = np.unique(np.linspace(0, len(dataset.records) - 1, _EXAMPLES).astype(int)).tolist()
     found = {}
     for row in (SOURCE_ONLY, method):
         if contender := comparison.contenders.get(row):
@@ -98,6 +97,20 @@ def picture_section(comparison: Comparison, method: str, model: Path) -> Section
     if worst:
         parts.append(f"The worst failures: where {method} has the most wrong and missed boxes.")
     return Section("Before and after", [*parts, *map(gallery, worst)])
+
+
+def _worst_images(comparison: Comparison, method: str, threshold: float) -> list[int]:
+    def ranked(classes: Mapping[str, ClassMatches], most: int) -> list[int]:
+        errors = np.sum([c.counts(threshold)[1:] for c in classes.values()], axis=(0, 1))
+        return [int(i) for i in np.argsort(-errors, kind="stable")[:most] if errors[i]]
+
+    # The boxes for scoring hold alternatives that the pictures do not show, so they only preselect.
+    dataset, suspects = comparison.dataset, ranked(comparison.matches[method], 4 * _EXAMPLES)
+    subset = replace(dataset, records=[dataset.records[index] for index in suspects])
+    if not subset.scored_counts():
+        return suspects[:_EXAMPLES]
+    shown = match(subset, comparison.detect(method, suspects, threshold))
+    return [suspects[index] for index in ranked(shown, _EXAMPLES)]
 
 
 def sheet_section(sheet: Path) -> Section:

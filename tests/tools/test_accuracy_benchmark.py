@@ -93,6 +93,19 @@ def test_no_scored_image_is_trained_on(benchmark):
     assert set(runs["oracle", 1]["shots"].split()) == {name.split("/")[-1] for name in other}
 
 
+def test_chosen_shots_are_of_the_other_half_and_those_of_fsda_suggest(benchmark, scenes, tmp_path):
+    out, command = benchmark
+    rows = {k: {"method": "joint", "other_half": k, "shots": 1} for k in ("random", "suggested")}
+    plan = {"base": "pairs.yaml", "test": "half", "shot_sets": 1, "methods": rows}
+    (out.parent / "chosen.yaml").write_text(json.dumps(plan))
+    fsda(*command[:2], out.parent / "chosen.yaml", *command[4:])
+    runs, folder = runs_of(out, "chosen"), out / "benchmark-runs/fog"
+    assert runs["random", 1]["shots"] in runs_of(out, "halves")["oracle", 1]["shots"].split()
+    source = folder / runs_of(out, "main")["source-only", 1]["folder"] / "model_final.pth"
+    fsda("suggest", source, folder / "chosen/other-half.json", "-n", 1, "--out", tmp_path)
+    assert [file.name for file in tmp_path.glob("images/*")] == [runs["suggested", 1]["shots"]]
+
+
 def test_an_interrupted_benchmark_continues(benchmark, capsys):
     out, command = benchmark
     before = runs_of(out, "main")

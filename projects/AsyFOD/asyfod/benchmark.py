@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from fsda_core.benchmark.plan import Pair, Plan
 from fsda_core.benchmark.runs import Run, run_result
 from fsda_core.config import flatten
 from fsda_core.config.checks import DATA_KEYS
-from fsda_core.engine import RunData, run_folder
+from fsda_core.engine import Predictor, RunData, run_folder
 from fsda_core.errors import UserError
 from fsda_core.evidence import SOURCE_ONLY
 from fsda_core.files import write_json
@@ -23,6 +24,7 @@ from fsda_core.parsing import read_json
 from .stages import data_flags, source_flags, stage_config
 from .trainer import AsyFODTrainer
 
+_SHOTS = 8
 _PATH_KEYS = (*DATA_KEYS, "DATASETS.CLASS_MAP", "MODEL.WEIGHTS", "OUTPUT_DIR")
 # Those that decide how the sets are read.
 _READ_KEYS = (
@@ -66,13 +68,14 @@ def adapt_runs(plan: Plan, folder: Path) -> Iterator[Run]:
     for index, pair_names in plan.shot_set_turns():
         for pair_name in pair_names:
             for name, row in plan.rows.items():
-                stage = makers[pair_name].stage(name, index)
+                stage = (maker := makers[pair_name]).stage(name, index)
+                suggested = row.other_half == "suggested"
                 yield Run(
                     {"pair": pair_name, "shot_set": index + 1, "row": name, "method": row.method},
                     stage.settings,
                     [] if row.method == SOURCE_ONLY else stage.data.shots[0].records,
                     stage.data.tests[0],
-                    stage.result,
+                    partial(maker.suggested_result, name, index) if suggested else stage.result,
                 )
 
 
@@ -86,14 +89,26 @@ class _StageMaker:
         flags = source_flags(plan.weights, None, plan.source_steps)
         self.source = self._stage(SOURCE_ONLY, flags, [], pair.shots[0], None, None)
 
-    def stage(self, row_name: str, index: int) -> _Stage:
+    def suggested_result(self, row_name: str, index: int) -> dict[str, Any]:
+        self.source.result()
+        predictor = Predictor(self.source.folder / run_folder.FINAL_MODEL)
+        stage = self.stage(row_name, index, predictor)
+        names = (Path(record["file_name"]).name for record in stage.data.shots[0].records)
+        return stage.result() | {"shots": " ".join(names)}
+
+    def stage(self, row_name: str, index: int, chooser: Predictor | None = None) -> _Stage:
+        """Until there is a `chooser`, random shots stand in for suggested ones."""
         row, sets = self.plan.rows[row_name], self.pair.shots
         if row.method == SOURCE_ONLY:
             if row.settings or row.shots or row.other_half:
                 raise UserError(f"{row_name} is the source stage, so it takes no options.")
             return self.source
         shots: str | Path = self.other_half if row.other_half == "labelled" else sets[index]
-        if row.shots:
+        if row.other_half in ("random", "suggested"):
+            count, kind = row.shots or _SHOTS, "suggested" if chooser else f"random-{index + 1}"
+            path = self.folder / self.plan.name / f"{count}-{kind}.json"
+            shots = derived_sets.chosen_shots(self.other_half, count, path, chooser or index)
+        elif row.shots:
             path = self.folder / self.plan.name / f"{row.shots}-of-set-{index + 1}.json"
             shots = derived_sets.first_shots(sets[index:] + sets[:index], row.shots, path)
         # Until the model that a stage starts from is trained, the source stage's start stands in.

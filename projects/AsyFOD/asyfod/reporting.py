@@ -87,7 +87,7 @@ def report(outcome: Outcome, out: Path, command: Section) -> dict[str, Scores]:
         record["estimate"] = _as_json(verdict)
         if verdict.kind != "too-few" and (threshold := recommend_threshold(shown, method)):
             store_threshold(model, record.setdefault("threshold", threshold))
-            notes.append(f"`fsda predict` will report scores above {threshold:g}, for the best F1.")
+            notes.append(f"The recommended threshold is {threshold:g}. The model now holds it.")
         introduction = (
             f"Estimates. Each shot is scored by a model that was adapted without it, in "
             f"{len(outcome.fold_runs)} folds. The final model has had all the shots."

@@ -79,7 +79,7 @@ def instance_sections(
     neighbours = _neighbours(sources, targets, embeddings, classes)
     return [
         Section("Instances", [spread, Gallery(charts, width=400)]),
-        Section("Nearest source objects", [nearest, Gallery(neighbours, width=160)]),
+        Section("Nearest source objects", [nearest, Gallery(neighbours, width=150)]),
     ]
 
 

@@ -72,15 +72,15 @@ def test_weighted_ap_is_pycocotools_on_repeated_images(seed):
 
 def test_intervals_from_eight_images_cover_the_gain_on_many(tmp_path):
     rng = np.random.default_rng(0)
-    whole = random_set(rng, 160)
+    whole = random_set(rng, 480)
     before, after = (found_in(whole, rng, error) for error in (6, 4))
     truth = np.diff([coco_scores(whole, found, CLASSES, 100)["AP"] for found in (before, after)])
     gains = []
-    for part in (slice(start, start + 8) for start in range(0, 160, 8)):
+    for part in (slice(start, start + 8) for start in range(0, 480, 8)):
         shots = replace(whole, records=whole.records[part])
         gains.append(compared(shots, before[part], after[part], tmp_path).gain("ours"))
     values, lows, highs = np.array(gains).T
-    assert ((lows <= truth) & (truth <= highs)).sum() >= 17
+    assert ((lows <= truth) & (truth <= highs)).mean() >= 0.85
     # No wider than the estimates' own spread asks for: Student's 95th percentile is 1.9.
     assert (highs - lows).mean() == pytest.approx(2 * 1.9 * values.std(), rel=0.4)
 
