@@ -42,6 +42,19 @@ def test_the_head_trains_unless_a_class_needs_guarding(detector, scenes, cars, t
     assert load_detector(tmp_path / "cars" / "model_final.pth").classes == ["car", "person", "sign"]
 
 
+def test_a_guarded_model_is_saved_halfway_to_the_source_and_only_once(cars, tmp_path):
+    cfg = factory_config("demo-ssd")
+    blended = finetune(cfg, cars, tmp_path / "blended")
+    finetune(cfg, cars, tmp_path / "blended", resume=True)
+    cfg.SFFSDA.GUARD.SOURCE_SHARE = 0.0
+    models = (blended, finetune(cfg, cars, tmp_path / "whole"), "demo-ssd")
+    half, whole, source = (
+        torch.cat([p.flatten() for p in load_detector(model).parameters()]) for model in models
+    )
+    assert (whole - source).abs().max() > 1e-5
+    torch.testing.assert_close(half, (whole + source) / 2, atol=1e-6, rtol=0)
+
+
 def test_guarded_objects_in_the_images_are_not_taught_as_background(scenes, cars, tmp_path):
     cfg = factory_config("demo-ssd", "DATASETS.SHOTS", cars, "OUTPUT_DIR", tmp_path / "run")
     (taught,) = SFFSDATrainer(cfg).training_sets[Domain.TARGET]

@@ -46,6 +46,20 @@ def test_an_image_with_a_mistaken_class_is_not_a_twin_label(monkeypatch):
     assert [[box.name for box in sample.boxes] for sample in labels.samples] == [["car"]] * 10
 
 
+@pytest.mark.parametrize("classes", [[], ["car"]])
+def test_a_class_that_is_always_disputed_is_a_mistake(classes, monkeypatch):
+    def detect(cfg, detector, image, margin):
+        # In every other twin, the car seems rather to be a person.
+        scores = torch.tensor([0.3, 0.7] if image.sum() % 2 else [0.9, 0.02])
+        boxes = Boxes(torch.tensor([[9.0, 9, 40, 40]] * 2))
+        return Instances((64, 64), pred_boxes=boxes, scores=scores, pred_classes=torch.arange(2))
+
+    monkeypatch.setattr("sffsda.source_detector.detect_with_margin", detect)
+    cfg = factory_config("demo-ssd", "SFFSDA.LABELS.CLASSES", classes)
+    labels = draft_labels(cfg, load_gan("demo-generator"), load_detector("demo-ssd"), 10, "twin")
+    assert [[box.name for box in sample.boxes] for sample in labels.samples] == [["car"]] * 10
+
+
 def test_a_larger_count_adds_drafts_and_keeps_the_labels(adapted_file, twin_labels, tmp_path):
     path = shutil.copyfile(twin_labels, tmp_path / "labels.json")
     cfg = factory_config(None, "SFFSDA.LABELS.COUNT", 12)

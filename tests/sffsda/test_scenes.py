@@ -120,6 +120,8 @@ def test_scenes_show_generated_objects_at_the_surveyed_size(tmp_path):
             np.testing.assert_allclose(extent(scene.image[..., 0] > 64), box, atol=1.5)
             sizes.append(np.sqrt((box[2:] - box[:2]).prod()))
     assert np.median(sizes) == pytest.approx(10, rel=0.15)
+    guarding = SceneComposer(cfg, composer.pool, backgrounds, left_out=[0])
+    assert not any(guarding(rng).image.any() for _ in range(10))
 
 
 @pytest.mark.parametrize(("images", "guarded"), [(2, ["person", "sign"]), (3, ["sign"])])

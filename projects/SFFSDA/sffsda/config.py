@@ -58,14 +58,15 @@ def add_sffsda_config(cfg: CfgNode) -> None:
     # With it, this share of the training images are target images with up to MAX_OBJECTS pasted in.
     factory.SCENES.SHARE = 0.75
     factory.SCENES.MAX_OBJECTS = 4
-    # The share of those that are generated, in a class that the survey found too.
+    # The share of those that are generated, and not cut from the target images.
     factory.SCENES.GENERATED_SHARE = 0.7
     # The survey's boxes from the first score are labels. Those between the two are not background.
     factory.SCENES.SCORE_THRESH = 0.3
     factory.SCENES.DOUBT_THRESH = 0.06
     # Keep the source detector's classes that the training images do not label. WEIGHT is that of
-    # holding its features, as a multiple of the detection loss.
-    factory.GUARD = CfgNode({"ENABLED": True, "WEIGHT": 20.0})
+    # holding its features, as a multiple of the detection loss. The saved weights are
+    # SOURCE_SHARE the source detector's.
+    factory.GUARD = CfgNode({"ENABLED": True, "WEIGHT": 20.0, "SOURCE_SHARE": 0.5})
 
     # In the survey and the batch-norm baseline, the source counts as this many target images.
     factory.BATCH_NORM_PRIOR = 16
@@ -231,6 +232,7 @@ _RANGES: dict[str, tuple[float, ...]] = {
     "SCENES.SCORE_THRESH": (0.1, 1),
     "SCENES.DOUBT_THRESH": (0, 1),
     "GUARD.WEIGHT": (0,),
+    "GUARD.SOURCE_SHARE": (0, 1),
     "BATCH_NORM_PRIOR": (0,),
     "METRICS.SAMPLES": (4, 100_000),
 }

@@ -3,7 +3,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from detectron2.config import CfgNode
-from detectron2.structures import Instances
+from detectron2.structures import Instances, pairwise_iou
 from torchvision.ops import nms
 
 from fsda_core.data.transforms import PADDING_GREY
@@ -13,6 +13,7 @@ from fsda_core.modeling import Detector
 _MARGINS = (0.0, 0.25, 0.5, 1.0, 1.5)  # on each side, as a share of the image
 TRIAL_IMAGES = 16
 _SAME_OBJECT_IOU = 0.7
+_RIVAL_IOU, _RIVAL_SCORE = 0.5, 0.1
 
 
 class SourceDetector:
@@ -23,7 +24,7 @@ class SourceDetector:
 
     def __init__(self, cfg: CfgNode, detector: Detector, trial: Sequence[np.ndarray]) -> None:
         self.cfg, self.classes = cfg, detector.classes
-        self.detector = detector.for_prediction(threshold=0.05)
+        self.detector, self._with_alternatives = detector.for_prediction(threshold=0.05), detector
 
         def sureness(margin: float) -> float:
             found = (self._detect(image, margin) for image in trial[:TRIAL_IMAGES])
@@ -35,6 +36,13 @@ class SourceDetector:
         """One box for each object in a `[H,W,3]` RGB image, best first."""
         found = self._detect(image, self.margin)
         return found[found.scores >= threshold]
+
+    def undisputed(self, image: np.ndarray, found: Instances) -> Instances:
+        """Those of `found` that it does not also take for another class."""
+        rivals = detect_with_margin(self.cfg, self._with_alternatives, image, self.margin)
+        disputes = pairwise_iou(found.pred_boxes, rivals.pred_boxes) > _RIVAL_IOU
+        disputes &= found.pred_classes[:, None] != rivals.pred_classes
+        return found[~(disputes & (rivals.scores > _RIVAL_SCORE)).any(1)]
 
     def _detect(self, image: np.ndarray, margin: float) -> Instances:
         found = detect_with_margin(self.cfg, self.detector, image, margin)

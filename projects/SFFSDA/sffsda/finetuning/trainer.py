@@ -84,6 +84,11 @@ class SFFSDATrainer(Trainer):
         indices = [detector.classes.index(name) for name in new]
         return ForgettingGuard(detector, cfg.SFFSDA.GUARD.WEIGHT, indices)
 
+    def run_step(self) -> None:
+        super().run_step()
+        if isinstance(self.model, ForgettingGuard) and self.iter + 1 == self.max_iter:
+            self.model.blend_into(self.step.average.model, self.cfg.SFFSDA.GUARD.SOURCE_SHARE)
+
     def forgotten_classes(self) -> list[str]:
         return [] if self.guarded else super().forgotten_classes()
 
@@ -91,7 +96,9 @@ class SFFSDATrainer(Trainer):
         recipe = partial(self.detector.build_augmentation, self.cfg)
         composer = None
         for backgrounds in self.training_sets.get(Domain.UNLABELLED, []):
-            composer = SceneComposer(self.cfg, pool, backgrounds)
+            # One or two finds, repeated in every batch, would become all that a class is.
+            guarded = [self.detector.classes.index(name) for name in self.guarded]
+            composer = SceneComposer(self.cfg, pool, backgrounds, left_out=guarded)
         return SceneAugmentation(self.cfg, pool, composer, recipe)
 
     def open_classes(self) -> list[int]:

@@ -18,7 +18,7 @@ from .label_set import DRAFT, Box, LabelledLatent, LabelSet
 
 _STREAM = 1  # of latents; synthesis draws others
 _CANDIDATES_PER_SAMPLE = 4
-# A class that fewer of the twins show is taken for the detector's mistake.
+# A class that fewer of the twins show beyond dispute is taken for the detector's mistake.
 _MIN_CLASS_SHARE = 0.05
 
 
@@ -41,20 +41,26 @@ def draft_labels(
     source = SourceDetector(cfg, detector, twins)
     found = [source(twin, settings.SCORE_THRESH / 2) for twin in twins]
     names = [None if i is None else classes[i] for i in find_classes(detector.classes, classes)]
-    boxes = [_boxes(x[x.scores >= settings.SCORE_THRESH], names) for x in found]
+    confident = [x[x.scores >= settings.SCORE_THRESH] for x in found]
+    boxes = [_boxes(x, names) for x in confident]
     shown = Counter(name for image in boxes for name in {box.name for box in image})
-    mistaken = (
-        set() if settings.CLASSES else {n for n in shown if shown[n] < _MIN_CLASS_SHARE * len(z)}
-    )
+    # It takes a share of a generator's cars for horses, but then seldom without a thought of cars.
+    undisputed = map(source.undisputed, twins, confident)
+    counts = Counter(index for x in undisputed for index in x.pred_classes.unique().tolist())
+    mistaken = {
+        index
+        for index, name in enumerate(names)
+        if counts[index] < _MIN_CLASS_SHARE * len(z) and not (settings.CLASSES and name)
+    }
 
     # Turn by turn from each class, rarest first. Images of other classes alone take a turn too,
     # so that the label head learns what is not one of its objects.
     by_class: dict[str | None, list[int]] = defaultdict(list)
     unsure: list[int] = []
     for index in sorted(range(len(z)), key=lambda i: -_sureness(found[i])):
-        sure = bool((found[index].scores >= settings.SCORE_THRESH).any())
         # Without its mistaken box an image would teach that object as background.
-        sure &= mistaken.isdisjoint(box.name for box in boxes[index])
+        seen = confident[index].pred_classes.tolist()
+        sure = bool(seen) and mistaken.isdisjoint(seen)
         rarest = min((box.name for box in boxes[index]), key=shown.__getitem__, default=None)
         (by_class[rarest] if sure else unsure).append(index)
     turns = sorted(by_class, key=lambda name: (name is None, len(by_class[name])))

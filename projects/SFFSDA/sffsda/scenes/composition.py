@@ -1,7 +1,7 @@
 """Pasting generated objects into the target images."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -32,8 +32,13 @@ class SceneComposer:
     for their class: generated ones, and some of the survey's. The image's own keep their boxes.
     """
 
-    def __init__(self, cfg: CfgNode, pool: ImagePool, backgrounds: Dataset) -> None:
-        """`pool` has the surveyed `backgrounds` as its unlabelled images."""
+    def __init__(
+        self, cfg: CfgNode, pool: ImagePool, backgrounds: Dataset, left_out: Collection[int] = ()
+    ) -> None:
+        """
+        `pool` has the surveyed `backgrounds` as its unlabelled images. Objects of the classes
+        `left_out` are never pasted.
+        """
         self.pool, self.most_objects = pool, cfg.SFFSDA.SCENES.MAX_OBJECTS
         self.doubts = [
             np.array([b["bbox"] for b in r["annotations"] if b["iscrowd"]]).reshape(-1, 4)
@@ -41,11 +46,9 @@ class SceneComposer:
             for r in backgrounds.records
         ]
         self.sizes = _sizes_by_class(backgrounds, cfg.MODEL.CLASSES)
-        self.objects = {
-            domain: _objects_by_class(pool.records[domain])
-            for domain in (Domain.TARGET, Domain.UNLABELLED)
-        }
-        self.classes = sorted({category for found in self.objects.values() for category in found})
+        domains = (Domain.TARGET, Domain.UNLABELLED)
+        found = ((domain, _objects_by_class(pool.records[domain], left_out)) for domain in domains)
+        self.objects = [(domain, objects) for domain, objects in found if objects]
         self.generated_share = cfg.SFFSDA.SCENES.GENERATED_SHARE
 
     def __call__(self, rng: np.random.Generator) -> Sample:
@@ -56,16 +59,14 @@ class SceneComposer:
         room = np.maximum(np.array(scene.image.shape[1::-1]) - self.pool.long_side, 0)
         scene = transforms.crop(scene, rng.integers(room + 1), self.pool.long_side)
         scene = replace(scene, image=scene.image.copy())
-        for _ in range(rng.integers(self.most_objects + 1) if self.classes else 0):
+        for _ in range(rng.integers(self.most_objects + 1) if self.objects else 0):
             scene = self._with_an_object(scene, long_side, rng)
         return replace(scene, domains=np.full_like(scene.domains, Domain.TARGET))
 
     def _with_an_object(self, scene: Sample, long_side: int, rng: np.random.Generator) -> Sample:
-        category = int(rng.choice(self.classes))
-        offering = [domain for domain, found in self.objects.items() if category in found]
-        domain = offering[0 if rng.random() < self.generated_share else -1]
-        candidates = self.objects[domain][category]
-        image, number = candidates[rng.integers(len(candidates))]
+        domain, objects = self.objects[0 if rng.random() < self.generated_share else -1]
+        category = int(rng.choice(sorted(objects)))
+        image, number = objects[category][rng.integers(len(objects[category]))]
         origin = self.pool.get(domain, image)
         if rng.random() < 0.5:
             origin = transforms.flip(origin, horizontal=True)
@@ -146,7 +147,9 @@ def _sizes_by_class(backgrounds: Dataset, classes: Sequence[str]) -> dict[int | 
     return dict(sizes)
 
 
-def _objects_by_class(records: Sequence[Record]) -> dict[int, list[tuple[int, int]]]:
+def _objects_by_class(
+    records: Sequence[Record], left_out: Collection[int]
+) -> dict[int, list[tuple[int, int]]]:
     """Each object's image and box. Those that an edge cuts count only in a class with no others."""
     whole, cut = (defaultdict[int, list[tuple[int, int]]](list) for _ in range(2))
     for index, record in enumerate(records):
@@ -155,4 +158,4 @@ def _objects_by_class(records: Sequence[Record]) -> dict[int, list[tuple[int, in
             # A box that spans the image is a close-up, and not cut.
             at_edge = (x0 < _EDGE) != (x1 > 1 - _EDGE) or (y0 < _EDGE) != (y1 > 1 - _EDGE)
             (cut if at_edge else whole)[box["category_id"]].append((index, number))
-    return dict(cut | whole)
+    return {category: own for category, own in (cut | whole).items() if category not in left_out}
