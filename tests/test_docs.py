@@ -21,7 +21,7 @@ from tests.helpers import ROOT, edited_labels, fsda, instances, unavailable
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("projects/*/README.md")])
 # Commands with these need other machines, public data or minutes. Only their flags are checked.
 NOT_RUN = (
-    *("benchmark ", "--num-gpus", "configs/paper/", "cars.pkl", "output/zoo", "DIR"),
+    *("benchmark ", "--num-gpus", "configs/paper/", "cars.pkl", "output/zoo", " DIR"),
     *("faster-rcnn.yaml", "theirs/", "--import", "VOC2007/", "cells/", "target/"),
 )
 # The most that a setting may be.
@@ -37,6 +37,7 @@ LIMITS = {
     "SFFSDA.SYNTHESIS.COUNT": 4,
     "SFFSDA.SYNTHESIS.SCORE_THRESH": 0.05,
     "SFFSDA.METRICS.SAMPLES": 4,
+    "SFFSDA.PRETRAIN.MAX_CHANNELS": 8,
     "INPUT.MAX_SIZE_TRAIN": 160,
 }
 
@@ -70,6 +71,9 @@ def small(monkeypatch):
             check(cfg)
 
         monkeypatch.setattr(trainer, "check_config", staticmethod(check_config))
+
+    monkeypatch.setattr("asyfod.adaptation.DEFAULT_FOLDS", 2)
+    monkeypatch.setattr("asyfod.views._MOST_IMAGES", 4)
 
     def accept_the_drafts(server):
         state = server.open_tab()

@@ -50,7 +50,7 @@ def ending_of(*arguments):
 @pytest.fixture
 def adapt(scenes):
     data = ["--source", scenes.source, "--shots", scenes.shots, "--source-steps", 6, "--steps", 3]
-    return ["adapt", *data, *TINY_MODEL, *TINY_BATCH]
+    return ["adapt", *data, "--folds", 0, *TINY_MODEL, *TINY_BATCH]
 
 
 def before_call(monkeypatch, owner, name, number, action):
@@ -72,13 +72,14 @@ def sending(number):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks a process that has loaded torch")
 def test_twenty_kills_at_random_moments_change_no_weight(adapt, tmp_path):
-    options = "--source-steps", 40, "--steps", 30, "SOLVER.CHECKPOINT_PERIOD", 2
+    options = "--source-steps", 30, "--steps", 10, "--folds", 2, "SOLVER.CHECKPOINT_PERIOD", 2
     command = [sys.executable, "-c", KILLER, *map(str, [*adapt, *options])]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
     killed, finished, status = map(int, result.stdout.split()[-3:])
     assert (killed + finished, status) == (20, 0), result.stderr
     assert killed >= 10 and "is resumed" in result.stdout
     assert same_weights(*(tmp_path / name / "model_final.pth" for name in ("whole", "killed")))
+    assert len({path.read_text() for path in tmp_path.glob("*/verdict.json")}) == 1
     lines = (tmp_path / "killed/source/metrics.json").read_text().splitlines()
     steps = [json.loads(line)["iteration"] for line in lines]
     assert steps == sorted(set(steps))

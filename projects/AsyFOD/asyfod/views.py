@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from detectron2.config import CfgNode
 from PIL import Image, ImageOps
-from sklearn.manifold import TSNE
 from torch import Tensor
 
 from fsda_core.checkpoint import read_checkpoint
@@ -46,6 +45,8 @@ def instance_sections(
     unseen: Dataset | None,
 ) -> list[Section]:
     """`models` are the checkpoints before and after adaptation, by their captions."""
+    from sklearn.manifold import TSNE  # a second, which every import of asyfod would pay
+
     sources, targets = _sample(source, _MOST_SOURCE), _sample(shots, _MOST_TARGET)
     instances = [*sources, *targets, *(_sample(unseen, _MOST_TARGET) if unseen else [])]
     if not (sources and targets) or len(instances) < _FEWEST_POINTS:

@@ -120,6 +120,7 @@ def test_the_checkpoint_keeps_the_rule_and_12_bits_train_as_8_do(scenes, source_
             tmp_path / name,
             source_model=source_run.model,
             steps=2,
+            folds=0,
             overrides=TINY_MODEL,
         )
         rows = predict(tmp_path / name / "model_final.pth", shots, tmp_path / f"found{name}", 0.01)
