@@ -22,7 +22,7 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("project
 # Commands with these need other machines, public data or minutes. Only their flags are checked.
 NOT_RUN = (
     *("benchmark ", "--num-gpus", "configs/paper/", "cars.pkl", "output/zoo", " DIR"),
-    *("faster-rcnn.yaml", "theirs/", "--import", "VOC2007/", "cells/", "target/"),
+    *("faster-rcnn.yaml", "theirs/", "--import", "VOC2007/", "cells/", "target/", "demo-factory/"),
 )
 # The most that a setting may be.
 LIMITS = {
