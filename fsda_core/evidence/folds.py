@@ -95,5 +95,7 @@ def _same_scene(first: _View, second: _View) -> bool:
         return likeness >= _ALIKE and len(first[1]) == len(second[1])
     # The shift is known to a pixel, which is more than a small object's size.
     slack = torch.tensor([-1, -1, 1, 1])
-    overlaps = box_iou(first[1] + slack, second[1] + slack + torch.tensor(place * 2) - _SHIFT)
+    overlaps = box_iou(
+        first[1] + slack, second[1] + slack + torch.tensor([*place, *place]) - _SHIFT
+    )
     return bool(torch.cat([overlaps.amax(0), overlaps.amax(1)]).median() > _SAME_PLACE_IOU)

@@ -153,7 +153,7 @@ def _with_a_blank(picks: Tensor, scores: Tensor) -> tuple[Tensor, ...]:
     every tensor from being empty, which can crash ONNX Runtime.
     """
     tile, classes, slots = F.pad(picks, (0, 0, 0, 1)).unbind(1)
-    real = torch.arange(shape_of(tile)[0]) < shape_of(picks)[0]
+    real = F.pad(torch.ones_like(picks[:, 0]), (0, 1))
     return tile, classes, slots, scores[tile, slots, classes] * real
 
 
