@@ -1,5 +1,7 @@
 """Like Detectron2's `launch`, which needs GPUs; this one takes Gloo where there are none."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -101,6 +103,8 @@ def _work_in_group(
         distributed.init_process_group(
             "nccl" if on_gpu else "gloo", url, _TIMEOUT, world_size, rank
         )
+        comm._get_global_gloo_group()  # now, while all processes are there to make it
+        atexit.register(_end_gloo_threads)
         work()
     except RuntimeError as error:
         if not (isinstance(error, distributed.DistError) or "gloo" in str(error)):
@@ -111,3 +115,14 @@ def _work_in_group(
             "to continue."
         ) from error
     distributed.destroy_process_group()
+
+
+def _end_gloo_threads() -> None:
+    """
+    One that lets go of its last tensor while Python shuts down aborts the process. They end only
+    with the last reference to their group.
+    """
+    gc.collect()  # a trainer's DistributedDataParallel has one
+    if distributed.is_initialized():  # not NCCL's group, which could wait for the others
+        distributed.destroy_process_group(comm._get_global_gloo_group())
+    comm._get_global_gloo_group.cache_clear()

@@ -1,5 +1,6 @@
 """What each process of test_distributed.py runs: `fsda adapt`, then a dump of what it holds."""
 
+import atexit
 import sys
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from fsda_tools.cli import main
 from asyfod import AsyFOD, AsyFODTrainer
 
 run, adapt = AsyFODTrainer.run, AsyFOD.adapt
+join_group = torch.distributed.init_process_group
 steps = []
 
 
@@ -27,7 +29,19 @@ def run_and_dump(self, **options):
     return scores
 
 
+def threads():
+    return set(Path("/proc/self/task").glob("*"))
+
+
+def join_and_watch(*arguments):
+    before = threads()
+    join_group(*arguments)
+    of_gloo = threads() - before
+    atexit.register(lambda: of_gloo & threads() and print("Gloo still runs.", file=sys.stderr))
+
+
 AsyFODTrainer.run, AsyFOD.adapt = run_and_dump, adapt_and_record
+torch.distributed.init_process_group = join_and_watch
 
 if __name__ == "__main__":
     main(sys.argv[1:])

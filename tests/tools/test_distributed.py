@@ -49,6 +49,7 @@ def finish(*processes, status=0):
     errors = [process.communicate(timeout=300)[1] for process in processes]
     assert [process.returncode for process in processes] == [status] * len(processes), errors
     assert "Traceback" not in "".join(errors)
+    assert "Gloo still runs" not in "".join(errors)  # which at times aborts a process as it exits
     return errors
 
 
