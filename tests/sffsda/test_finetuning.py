@@ -42,17 +42,25 @@ def test_the_head_trains_unless_a_class_needs_guarding(detector, scenes, cars, t
     assert load_detector(tmp_path / "cars" / "model_final.pth").classes == ["car", "person", "sign"]
 
 
-def test_a_guarded_model_is_saved_halfway_to_the_source_and_only_once(cars, tmp_path):
-    cfg = factory_config("demo-ssd")
-    blended = finetune(cfg, cars, tmp_path / "blended")
-    finetune(cfg, cars, tmp_path / "blended", resume=True)
+@pytest.mark.parametrize(
+    ("guarded", "images", "enough", "share"),
+    [(True, 0, 0, 0.5), (False, 0, 8, 0.5), (False, 4, 5, 0.5), (False, 4, 4, 0.0)],
+)
+def test_a_guarded_model_or_one_of_few_images_is_saved_halfway_to_the_source_and_only_once(
+    scenes, cars, tmp_path, guarded, images, enough, share
+):
+    cfg = factory_config("demo-ssd", "SFFSDA.GUARD.ENOUGH_IMAGES", enough)
+    cfg.SFFSDA.SCENES.BACKGROUNDS = str(scenes.shots) if images else ""
+    data = cars if guarded else scenes.test
+    blended = finetune(cfg, data, tmp_path / "blended")
+    finetune(cfg, data, tmp_path / "blended", resume=True)
     cfg.SFFSDA.GUARD.SOURCE_SHARE = 0.0
-    models = (blended, finetune(cfg, cars, tmp_path / "whole"), "demo-ssd")
-    half, whole, source = (
+    models = (blended, finetune(cfg, data, tmp_path / "whole"), "demo-ssd")
+    saved, whole, source = (
         torch.cat([p.flatten() for p in load_detector(model).parameters()]) for model in models
     )
     assert (whole - source).abs().max() > 1e-5
-    torch.testing.assert_close(half, (whole + source) / 2, atol=1e-6, rtol=0)
+    torch.testing.assert_close(saved, (1 - share) * whole + share * source, atol=1e-6, rtol=0)
 
 
 def test_guarded_objects_in_the_images_are_not_taught_as_background(scenes, cars, tmp_path):

@@ -1,7 +1,7 @@
 """What `fsda adapt` says of its model: the scores, the verdict and the report."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,7 @@ from fsda_core.report import (
     write_report,
 )
 
+from .schedule import Trained
 from .views import instance_sections
 
 VERDICT = "verdict.json"
@@ -43,6 +44,7 @@ _UNMEASURED = Verdict(
     "Whether adaptation helped was not measured.",
     "Give --test, or labelled shots and --folds of 2 or more.",
 )
+_NOT_ADAPTED = Verdict("unmeasured", "Nothing was adapted.", "This is the source detector.")
 _ONE_SAMPLE = Verdict(
     "too-few",
     "The shots are too few to tell.",
@@ -55,76 +57,66 @@ class Outcome:
     """
     Attributes:
         cfg: the method's, with its model's settings.
-        runs: each row's folder.
-        scores: each row's, on the test set.
-        fold_runs: for each fold that was trained, each row's folder.
+        runs: each row's, on all the shots.
+        fold_runs: the same for each fold that was trained.
     """
 
     cfg: CfgNode
     data: RunData
     method: str
-    runs: Mapping[str, Path]
-    scores: Mapping[str, Scores]
+    runs: Mapping[str, Trained]
     folds: Folds | None
-    fold_runs: Sequence[Mapping[str, Path]]
+    fold_runs: Sequence[Mapping[str, Trained]]
 
-    def model(self, row: str) -> Path:
-        return self.runs[row] / FINAL_MODEL
+
+@dataclass
+class _Findings:
+    """
+    Attributes:
+        record: the content of `verdict.json`.
+        results: that of `results.json`.
+        shown: the comparison that the curves and pictures are of.
+    """
+
+    verdict: Verdict
+    record: dict[str, Any]
+    results: dict[str, Scores]
+    shown: Comparison | None = None
+    notes: list[str] = field(default_factory=list)
+    sections: list[Section] = field(default_factory=list)
 
 
 def report(outcome: Outcome, out: Path, command: Section) -> dict[str, Scores]:
     """Write `results.json`, `verdict.json` and the pictures, and return the first's content."""
     cfg, data, method, model = outcome.cfg, outcome.data, outcome.method, out / FINAL_MODEL
-    results, notes, parts = dict(outcome.scores), [], []
-    verdict, shown = _UNMEASURED if outcome.folds is None else _ONE_SAMPLE, None
-    record: dict[str, Any] = {"format_version": _FORMAT_VERSION, "method": method}
-    if results:
-        write_json(out / RESULTS, results, indent=2)
-
+    findings = _Findings(
+        _UNMEASURED if outcome.folds is None else _ONE_SAMPLE,
+        {"format_version": _FORMAT_VERSION, "method": method},
+        {row: run.scores for row, run in outcome.runs.items() if run.scores},
+    )
     if outcome.folds and outcome.fold_runs:
-        shown = _cross_validated(outcome, outcome.folds)
-        verdict = judge(shown, method, estimated=True)
-        record["estimate"] = _as_json(verdict)
-        if verdict.kind != "too-few" and (threshold := recommend_threshold(shown, method)):
-            store_threshold(model, record.setdefault("threshold", threshold))
-            notes.append(f"The recommended threshold is {threshold:g}. The model now holds it.")
-        introduction = (
-            f"Estimates. Each shot is scored by a model that was adapted without it, in "
-            f"{len(outcome.fold_runs)} folds. The final model has had all the shots."
-        )
-        parts.append(sections.score_section("Estimated scores", introduction, shown, method))
-        if not results:
-            results = {row: shown.scores(row) | {"estimate": True} for row in shown.contenders}
-            write_json(out / RESULTS, results, indent=2)
+        _add_estimate(findings, outcome, outcome.folds)
+    if results := findings.results:
+        write_json(out / RESULTS, results, indent=2)
     if data.tests:
-        shown = _tested(outcome)
-        parts.insert(0, sections.score_section("Scores", "On the test set.", shown, method))
-        if method != SOURCE_ONLY:
-            record["test"] = _as_json(verdict := judge(shown, method))
-    if shown:
-        parts += [sections.curve_section(shown), sections.picture_section(shown, method, model)]
+        _add_test(findings, outcome)
 
-    models = {row: outcome.model(row) for row in (SOURCE_ONLY, method)}
+    parts, models = findings.sections, {r: outcome.runs[r].model for r in (SOURCE_ONLY, method)}
     save_before_after(models, (data.tests or data.shots)[0], cfg, out / BEFORE_AFTER)
-    if not shown:
+    if shown := findings.shown:
+        parts += [sections.curve_section(shown), sections.picture_section(shown, method, model)]
+    else:
         parts.append(sections.sheet_section(out / BEFORE_AFTER))
     if method == SOURCE_ONLY:
-        verdict = Verdict("unmeasured", "Nothing was adapted.", "This is the source detector.")
+        findings.verdict = _NOT_ADAPTED
     else:
-        on_source = _on_source(outcome)
-        before, after = (on_source.score(row).value for row in models)
-        record["source"] = {"before": before, "after": after}
-        notes.append(f"On source images, AP goes from {before:.1f} to {after:.1f}.")
-        introduction = (
-            f"What the model keeps, on {len(on_source.groups)} of the source images. Training "
-            "saw them, so all these scores flatter."
-        )
-        parts.append(sections.score_section("Source domain", introduction, on_source, method))
+        _add_source_domain(findings, outcome)
         unseen = next(iter(data.tests), None)
         parts += instance_sections(cfg, models, data.source[0], data.shots[0], unseen)
+    parts += [sections.loss_section({r: run.folder for r, run in outcome.runs.items()}), command]
 
-    write_json(out / VERDICT, record | {"verdict": verdict.kind}, indent=2)
-    parts += [sections.loss_section(outcome.runs), command]
+    verdict, notes = findings.verdict, findings.notes
+    write_json(out / VERDICT, findings.record | {"verdict": verdict.kind}, indent=2)
     write_report(out / REPORT, "fsda adapt", verdict, notes, parts)
     table = f"\n{score_table(results, SOURCE_ONLY)}\n" if results else ""
     logger.info("\n".join([table, str(verdict), *notes, "", f"Model:  {model}"]))
@@ -132,21 +124,69 @@ def report(outcome: Outcome, out: Path, command: Section) -> dict[str, Scores]:
     return results
 
 
+def _add_estimate(findings: _Findings, outcome: Outcome, folds: Folds) -> None:
+    method = outcome.method
+    findings.shown = comparison = _cross_validated(outcome, folds)
+    findings.verdict = verdict = judge(comparison, method, estimated=True)
+    findings.record["estimate"] = _as_json(verdict)
+    if verdict.kind != "too-few" and (threshold := recommend_threshold(comparison, method)):
+        store_threshold(outcome.runs[method].model, threshold)
+        findings.record["threshold"] = threshold
+        findings.notes.append(
+            f"The recommended threshold is {threshold:g}. The model now holds it."
+        )
+    introduction = (
+        f"Estimates. Each shot is scored by a model that was adapted without it, in "
+        f"{len(outcome.fold_runs)} folds. The final model has had all the shots."
+    )
+    findings.sections.append(
+        sections.score_section("Estimated scores", introduction, comparison, method)
+    )
+    findings.results = findings.results or {
+        row: comparison.scores(row) | {"estimate": True} for row in comparison.contenders
+    }
+
+
+def _add_test(findings: _Findings, outcome: Outcome) -> None:
+    """It overrules the estimate."""
+    findings.shown = comparison = _tested(outcome)
+    findings.sections.insert(
+        0, sections.score_section("Scores", "On the test set.", comparison, outcome.method)
+    )
+    if outcome.method != SOURCE_ONLY:
+        findings.verdict = judge(comparison, outcome.method)
+        findings.record["test"] = _as_json(findings.verdict)
+
+
+def _add_source_domain(findings: _Findings, outcome: Outcome) -> None:
+    comparison = _on_source(outcome)
+    before, after = (comparison.score(row).value for row in comparison.contenders)
+    findings.record["source"] = {"before": before, "after": after}
+    findings.notes.append(f"On source images, AP goes from {before:.1f} to {after:.1f}.")
+    introduction = (
+        f"What the model keeps, on {len(comparison.groups)} of the source images. Training saw "
+        "them, so all these scores flatter."
+    )
+    findings.sections.append(
+        sections.score_section("Source domain", introduction, comparison, outcome.method)
+    )
+
+
 def _tested(outcome: Outcome) -> Comparison:
     test = outcome.data.tests[0]
     contenders = {
         row: Contender(
-            [outcome.model(row)] * len(test.records), results_file(folder / "inference", test)
+            [run.model] * len(test.records), results_file(run.folder / "inference", test)
         )
-        for row, folder in outcome.runs.items()
+        for row, run in outcome.runs.items()
     }
     return Comparison(outcome.cfg, test, contenders)
 
 
 def _cross_validated(outcome: Outcome, folds: Folds) -> Comparison:
-    contenders = {SOURCE_ONLY: Contender([outcome.model(SOURCE_ONLY)] * len(folds.groups))}
+    contenders = {SOURCE_ONLY: Contender([outcome.runs[SOURCE_ONLY].model] * len(folds.groups))}
     for row in outcome.fold_runs[0]:
-        models = [outcome.fold_runs[fold][row] / FINAL_MODEL for fold in folds.held_out_in]
+        models = [outcome.fold_runs[fold][row].model for fold in folds.held_out_in]
         contenders[row] = Contender(models)
     return Comparison(outcome.cfg, folds.shots, contenders, folds.groups)
 
@@ -161,7 +201,7 @@ def _on_source(outcome: Outcome) -> Comparison:
         for r in records
     ]
     rows = (SOURCE_ONLY, outcome.method)
-    contenders = {row: Contender([outcome.model(row)] * len(records)) for row in rows}
+    contenders = {row: Contender([outcome.runs[row].model] * len(records)) for row in rows}
     return Comparison(outcome.cfg, replace(source, records=records), contenders)
 
 

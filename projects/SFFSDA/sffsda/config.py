@@ -64,9 +64,12 @@ def add_sffsda_config(cfg: CfgNode) -> None:
     factory.SCENES.SCORE_THRESH = 0.3
     factory.SCENES.DOUBT_THRESH = 0.06
     # Keep the source detector's classes that the training images do not label. WEIGHT is that of
-    # holding its features, as a multiple of the detection loss. The saved weights are
-    # SOURCE_SHARE the source detector's.
-    factory.GUARD = CfgNode({"ENABLED": True, "WEIGHT": 20.0, "SOURCE_SHARE": 0.5})
+    # holding its features, as a multiple of the detection loss.
+    factory.GUARD = CfgNode({"ENABLED": True, "WEIGHT": 20.0})
+    # The saved weights are this much the source detector's if a class is guarded, or if the scenes
+    # have fewer than ENOUGH_IMAGES target images.
+    factory.GUARD.SOURCE_SHARE = 0.5
+    factory.GUARD.ENOUGH_IMAGES = 8
 
     # In the survey and the batch-norm baseline, the source counts as this many target images.
     factory.BATCH_NORM_PRIOR = 16
@@ -233,6 +236,7 @@ _RANGES: dict[str, tuple[float, ...]] = {
     "SCENES.DOUBT_THRESH": (0, 1),
     "GUARD.WEIGHT": (0,),
     "GUARD.SOURCE_SHARE": (0, 1),
+    "GUARD.ENOUGH_IMAGES": (0,),
     "BATCH_NORM_PRIOR": (0,),
     "METRICS.SAMPLES": (4, 100_000),
 }

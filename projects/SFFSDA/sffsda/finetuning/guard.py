@@ -30,12 +30,6 @@ class ForgettingGuard(nn.Module):
             mask = rows.to(parameter).view(-1, *[1] * (parameter.ndim - 1))
             parameter.requires_grad_(True).register_hook(mask.mul)
 
-    @torch.no_grad()
-    def blend_into(self, trained: Detector, share: float) -> None:
-        """Move `trained` that `share` of the way back to the source (Wortsman et al., 2022)."""
-        for own, source in zip(trained.parameters(), self.teacher.parameters(), strict=True):
-            own.lerp_(source, share)
-
     def train(self, mode: bool = True) -> "ForgettingGuard":
         super().train(mode)
         self.teacher.eval()

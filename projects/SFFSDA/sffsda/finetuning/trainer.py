@@ -72,6 +72,9 @@ class SFFSDATrainer(Trainer):
     def build_training_model(self, detector: Detector) -> nn.Module:
         cfg, shots = self.cfg, self.training_sets.get(Domain.TARGET, [])
         self.guarded = guarded_classes(cfg, detector.classes, shots)
+        self._blended_with = []
+        if self.guarded or self._sees_too_little():
+            self._blended_with = [weight.detach().clone() for weight in detector.parameters()]
         if not self.guarded:
             return detector
         enough = batch_counts(cfg)[Domain.TARGET] >= comm.get_world_size()
@@ -86,8 +89,13 @@ class SFFSDATrainer(Trainer):
 
     def run_step(self) -> None:
         super().run_step()
-        if isinstance(self.model, ForgettingGuard) and self.iter + 1 == self.max_iter:
-            self.model.blend_into(self.step.average.model, self.cfg.SFFSDA.GUARD.SOURCE_SHARE)
+        if self._blended_with and self.iter + 1 == self.max_iter:
+            # Wortsman et al., 2022: between the two models there is often a better one.
+            share = self.cfg.SFFSDA.GUARD.SOURCE_SHARE
+            logger.info(f"The saved weights are {share:.0%} the source detector's.")
+            trained = self.step.average.model.parameters()
+            for own, source in zip(trained, self._blended_with, strict=True):
+                own.detach().lerp_(source, share)
 
     def forgotten_classes(self) -> list[str]:
         return [] if self.guarded else super().forgotten_classes()
@@ -105,6 +113,13 @@ class SFFSDATrainer(Trainer):
         if self.cfg.SFFSDA.SCENES.BACKGROUNDS:
             return list(range(len(self.detector.classes)))
         return super().open_classes()
+
+    def _sees_too_little(self) -> bool:
+        """With few real images, the detector overfits them and the generator's flaws."""
+        cfg, sets = self.cfg, self.training_sets
+        real_images = sum(len(dataset.records) for dataset in sets.get(Domain.UNLABELLED, []))
+        may_guard = _may_guard(cfg, sets.get(Domain.TARGET, []))
+        return may_guard and real_images < cfg.SFFSDA.GUARD.ENOUGH_IMAGES
 
     def _with_guarded_boxes(self, dataset: Dataset) -> Dataset:
         """Add what the source detector sees of the guarded classes, lest it become background."""
@@ -132,7 +147,7 @@ class SFFSDATrainer(Trainer):
 
 def guarded_classes(cfg: CfgNode, classes: list[str], shots: list[Dataset]) -> list[str]:
     """Those of a source detector's `classes` that the guard must keep."""
-    if not (cfg.SFFSDA.GUARD.ENABLED and cfg.MODEL.FROM_SOURCE_MODEL and shots):
+    if not _may_guard(cfg, shots):
         return []
     taught = labelled_classes(shots)
     if cfg.SFFSDA.SCENES.BACKGROUNDS:
@@ -144,3 +159,7 @@ def guarded_classes(cfg: CfgNode, classes: list[str], shots: list[Dataset]) -> l
         )
         taught += [backgrounds.classes[i] for i in shown if shown[i] >= _IMAGES_THAT_TEACH]
     return missing_classes(classes, taught)
+
+
+def _may_guard(cfg: CfgNode, shots: list[Dataset]) -> bool:
+    return bool(cfg.SFFSDA.GUARD.ENABLED and cfg.MODEL.FROM_SOURCE_MODEL and shots)
