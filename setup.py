@@ -2,6 +2,8 @@
 
 import os
 import platform
+import sys
+import sysconfig
 from glob import glob
 from importlib.util import find_spec
 from pathlib import Path
@@ -83,6 +85,9 @@ def native_build() -> dict:
     return {"ext_modules": libraries, "cmdclass": {"build_ext": BuildKernels}}
 
 
+# pip's build isolation hides the installed torch. Asking for one would download gigabytes.
+sys.path.append(sysconfig.get_path("platlib"))
+
 setup(
     packages=[
         *PACKAGE_DIRS,
@@ -98,6 +103,5 @@ setup(
         "sffsda.configs": ["*.yaml", "paper/*.yaml"],
         "sffsda.labelling": ["page/*"],
     },
-    # pip's build isolation hides torch.
     **(native_build() if KERNELS_REQUIRED or find_spec("torch") else {}),
 )

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import types
@@ -8,6 +9,10 @@ from selenium import webdriver
 from asyfod import AsyFODTrainer
 from fsda_core.data.scenes import write_scenes
 from tests.helpers import tiny_config, unavailable
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or a tenth of the time goes on searching the imported modules for garbage
 
 
 @pytest.fixture(scope="session")
@@ -35,6 +40,13 @@ def source_run(scenes, tmp_path_factory):
     scores = AsyFODTrainer(cfg).run()["test"]
     assert scores["AP50"] > 1
     return types.SimpleNamespace(folder=folder, model=folder / "model_final.pth", scores=scores)
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """For tests of training that repeat a command: the report is most of a tiny run's time."""
+    for module in ("asyfod.adaptation", "sffsda.factory"):
+        monkeypatch.setattr(f"{module}.report", lambda *_: {})
 
 
 @pytest.fixture(scope="module")

@@ -8,12 +8,20 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fsda_tools.arguments import add_launch_flags, pop_launch_flags
 
 from fsda_core.command import command
+from fsda_core.errors import UserError
 from fsda_core.files import locked
+from fsda_core.log import logger
+
+if TYPE_CHECKING:
+    from detectron2.config import CfgNode
+
+    from sffsda import Guidance
+    from sffsda.stylegan2 import Gan
 
 
 def _path(text: str) -> Path:
@@ -165,9 +173,6 @@ def main(argv: Sequence[str] | None = None) -> None:
 def run(stage: str, args: Namespace) -> None:
     import sffsda
     from fsda_core.data import Role, load_dataset
-    from fsda_core.errors import UserError
-    from fsda_core.log import logger
-    from sffsda import labelling, metrics, synthesis
 
     if stage == "run":
         del args.flags, args.resume  # it always continues
@@ -183,13 +188,8 @@ def run(stage: str, args: Namespace) -> None:
         sffsda.pretrain(cfg, args.images, args.out, args.resume)
     elif stage == "adapt":
         sffsda.adapt_generator(cfg, gan, guidance, args.out, args.resume)
-    elif stage == "label" and args.export:
-        labels = labelling.open_labels(cfg, gan, args.generator, args.out, args.drafts)
-        logger.info(f"Exported: {labelling.export_labels(labels, gan, args.export)}")
-    elif stage == "label" and args.coco:
-        labelling.import_labels(gan, args.generator, args.out, args.coco, args.images)
     elif stage == "label":
-        sffsda.label(cfg, gan, args.generator, args.out, twin=args.twin, drafts=args.drafts)
+        _label(args, cfg, gan)
     elif stage == "fit":
         labels = sffsda.LabelSet.read_for(_path(args.labels), gan, args.generator)
         sffsda.fit_head(cfg, gan, labels, args.out, args.resume)
@@ -200,23 +200,47 @@ def run(stage: str, args: Namespace) -> None:
     elif stage == "finetune":
         sffsda.finetune(cfg, args.data, args.out, args.resume)
     elif stage == "measure":
-        if args.head and not args.detector:
-            raise UserError("--head is scored against a detector's boxes: give --detector.")
-        if guidance or not args.detector:
-            logger.info(metrics.metrics_table(sffsda.measure(cfg, gan, guidance)))
-        if args.detector:
-            head = sffsda.load_head(args.head, gan, args.generator)[0] if args.head else None
-            for name, value in sffsda.twin_agreement(cfg, gan, head).items():
-                logger.info(f"{name}: {value:.2f} on {cfg.SFFSDA.METRICS.SAMPLES} images")
-    elif args.latents:
+        _measure(args, cfg, gan, guidance)
+    else:
+        _sample(args, cfg, gan)
+
+
+def _label(args: Namespace, cfg: "CfgNode", gan: "Gan") -> None:
+    from sffsda import labelling
+
+    if args.export:
+        labels = labelling.open_labels(cfg, gan, args.generator, args.out, args.drafts)
+        logger.info(f"Exported: {labelling.export_labels(labels, gan, args.export)}")
+    elif args.coco:
+        labelling.import_labels(gan, args.generator, args.out, args.coco, args.images)
+    else:
+        labelling.label(cfg, gan, args.generator, args.out, twin=args.twin, drafts=args.drafts)
+
+
+def _measure(args: Namespace, cfg: "CfgNode", gan: "Gan", guidance: "Guidance") -> None:
+    from sffsda import load_head, twin_agreement
+    from sffsda.metrics import measure, metrics_table
+
+    if args.head and not args.detector:
+        raise UserError("--head is scored against a detector's boxes: give --detector.")
+    if guidance or not args.detector:
+        logger.info(metrics_table(measure(cfg, gan, guidance)))
+    if args.detector:
+        head = load_head(args.head, gan, args.generator)[0] if args.head else None
+        for name, value in twin_agreement(cfg, gan, head).items():
+            logger.info(f"{name}: {value:.2f} on {cfg.SFFSDA.METRICS.SAMPLES} images")
+
+
+def _sample(args: Namespace, cfg: "CfgNode", gan: "Gan") -> None:
+    from sffsda.synthesis import read_latents, sample
+
+    if args.latents:
         # Given latents are drawn as they are, unless the user asks otherwise.
         asked = "SFFSDA.TRUNCATION" in (*args.flags, *args.overrides)
-        z = synthesis.read_latents(args.latents, gan)[: args.count]
-        sffsda.sample(gan, z, gan.truncation_under(cfg) if asked else 1.0, args.out)
+        z = read_latents(args.latents, gan)[: args.count]
+        sample(gan, z, gan.truncation_under(cfg) if asked else 1.0, args.out)
     elif args.count is None or 0 < args.count <= 1_000_000:
-        sffsda.sample(
-            gan, gan.latents(args.count or 16, cfg.SEED), gan.truncation_under(cfg), args.out
-        )
+        sample(gan, gan.latents(args.count or 16, cfg.SEED), gan.truncation_under(cfg), args.out)
     else:
         raise UserError(f"--count must be from 1 to 1000000, not {args.count}.")
 

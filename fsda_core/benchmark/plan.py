@@ -9,7 +9,7 @@ from typing import Any
 from detectron2.data import DatasetCatalog
 
 from ..errors import UserError, some_of
-from ..model_zoo.catalog import DETECTORS, GENERATORS
+from ..model_zoo import DETECTORS, GENERATORS
 from ..parsing import read_yaml
 from .plan_fields import Fields
 

@@ -15,12 +15,12 @@ from torch.utils._pytree import tree_map_only
 from ..config import complete_config, flatten, get_cfg, merge_overrides, merge_values, require
 from ..errors import UserError, refusing_damage, require_format, some_of
 from ..files import atomic_write
-from ..model_zoo.catalog import resolve
 from ..modeling import Detector, build_detector, detector_type
 from ..modeling.ssd.importer import holds_ssd, import_ssd
 from ..modeling.yolo.importer import holds_module, import_yolov5
 from .detectron2_format import detectron2_settings
 from .unpickler import read_weights_file
+from .zoo_files import resolve
 
 FORMAT_VERSION = 1
 DEFAULT_THRESHOLD = 0.25

@@ -1,9 +1,9 @@
 from detectron2.config import CfgNode
 
 from .. import checkpoint
+from ..checkpoint.zoo_files import get_checkpoint_file, get_config_file
 from ..config import merge_values, read_file
 from ..modeling import Detector, build_detector
-from .catalog import get_checkpoint_file, get_config_file
 
 
 def get_config(name: str, trained: bool = False) -> CfgNode:

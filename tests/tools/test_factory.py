@@ -50,6 +50,7 @@ def test_a_run_leaves_the_model_and_the_scores_that_eval_only_gives(finished, sc
     assert (finished / "synthesize" / "contact_sheet.jpg").exists()
 
 
+@pytest.mark.usefixtures("no_report")
 def test_run_again_it_repeats_only_what_changed_and_loses_nothing(finished, scenes, tmp_path):
     out = shutil.copytree(finished, tmp_path / "moved")
     before = stamps(out)
@@ -93,6 +94,7 @@ def test_without_a_detector_a_new_one_is_trained(finished, scenes, tmp_path):
     assert set(load_detector(tmp_path / "model_final.pth").classes) <= {"car", "person", "sign"}
 
 
+@pytest.mark.usefixtures("no_report")
 def test_a_persons_labels_are_waited_for_and_outlive_the_generator(scenes, tmp_path, monkeypatch):
     seen = []
 
@@ -149,6 +151,7 @@ def test_a_mistake_is_named_before_anything_is_written(
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.usefixtures("no_report")
 def test_what_decides_a_stage_makes_it_run_again(finished, scenes, tmp_path):
     out = shutil.copytree(finished, tmp_path / "run")
 

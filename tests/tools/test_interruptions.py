@@ -17,10 +17,12 @@ from sffsda.label_head import fitting
 from sffsda.stylegan2.trainer import GanTrainer
 from tests.helpers import QUICK_FACTORY, TINY_BATCH, TINY_MODEL, faster_rcnn_run, fsda, same_weights
 
+pytestmark = pytest.mark.usefixtures("no_report")
+
 # Forks, so that the imports are paid once. The unbroken run gives the scale of the random moments.
 KILLER = """
-import os, random, signal, sys, time
-import asyfod, torch._dynamo, torch.utils.tensorboard
+import gc, os, random, signal, sys, time
+import asyfod, sklearn.manifold, torch._dynamo, torch.utils.tensorboard
 from fsda_tools.cli import main
 
 def run(out, seconds=None):
@@ -32,6 +34,7 @@ def run(out, seconds=None):
         os.kill(pid, signal.SIGKILL)
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
+gc.freeze()
 start = time.monotonic()
 assert run("whole") == 0
 duration = time.monotonic() - start

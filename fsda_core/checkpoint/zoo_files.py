@@ -1,3 +1,5 @@
+"""The model zoo's names, which serve wherever a checkpoint's path does."""
+
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -5,7 +7,7 @@ from ..errors import UserError
 
 DETECTORS = ("demo-ssd", "demo-yolo")
 GENERATORS = ("demo-generator", "smears")
-_FOLDER = Path(__file__).parent
+_FOLDER = Path(__file__).parent.parent / "model_zoo"
 
 
 def get_config_file(name: str) -> str:
