@@ -49,7 +49,7 @@ def build_parser() -> argparse.ArgumentParser:
         "--folds",
         type=int,
         metavar="K",
-        help="estimate the gain by cross-validation, which adapts K more times (default: 4 "
+        help="estimate the gain by cross-validation, which adapts K more times (default: 3 "
         "without --test; 0 skips it)",
     )
     add("--seed", type=int, metavar="S", help="(default: 0)")
