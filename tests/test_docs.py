@@ -7,6 +7,7 @@ import subprocess
 import sys
 import webbrowser
 from functools import reduce
+from importlib import import_module
 
 import pytest
 import torch
@@ -31,6 +32,7 @@ LIMITS = {
     "SFFSDA.PRETRAIN.STEPS": 2,
     "SFFSDA.ADAPT.STEPS": 1,
     "SFFSDA.ADAPT.DISCRIMINATOR_WARMUP_STEPS": 1,
+    "SFFSDA.LABELS.COUNT": 10,
     "SFFSDA.HEAD.STEPS": 20,
     "SFFSDA.HEAD.WIDTH": 8,
     "SFFSDA.HEAD.FOLDS": 0,
@@ -74,6 +76,9 @@ def small(monkeypatch):
 
     monkeypatch.setattr("asyfod.adaptation.DEFAULT_FOLDS", 2)
     monkeypatch.setattr("asyfod.views._MOST_IMAGES", 4)
+    monkeypatch.setattr("sffsda.labelling.drafts._FEWEST_CANDIDATES", 1)
+    monkeypatch.setattr("sffsda.source_detector.TRIAL_IMAGES", 2)
+    monkeypatch.setattr(import_module("sffsda.scenes.survey"), "_MOST_IMAGES", 2)
 
     def accept_the_drafts(server):
         state = server.open_tab()

@@ -76,6 +76,7 @@ def picture_section(comparison: Comparison, method: str, model: Path) -> Section
     threshold, dataset = read_checkpoint(model).threshold, comparison.dataset
     worst = _worst_images(comparison, method, threshold)
     spread = np.unique(np.linspace(0, len(dataset.records) - 1, _EXAMPLES).astype(int)).tolist()
+    spread = [index for index in spread if index not in worst]
     found = {}
     for row in (SOURCE_ONLY, method):
         if contender := comparison.contenders.get(row):
@@ -93,10 +94,13 @@ def picture_section(comparison: Comparison, method: str, model: Path) -> Section
             )
         return Gallery([Figure.of(picture, caption) for caption, picture in pictures.items()])
 
-    parts: list[str | Gallery] = ["Images spread evenly over the set.", *map(gallery, spread)]
+    parts: list[str | Gallery] = []
+    if spread:
+        parts += ["Images spread evenly over the set.", *map(gallery, spread)]
     if worst:
-        parts.append(f"The worst failures: where {method} has the most wrong and missed boxes.")
-    return Section("Before and after", [*parts, *map(gallery, worst)])
+        failures = f"The worst failures: where {method} has the most wrong and missed boxes."
+        parts += [failures, *map(gallery, worst)]
+    return Section("Before and after", parts)
 
 
 def _worst_images(comparison: Comparison, method: str, threshold: float) -> list[int]:

@@ -22,8 +22,8 @@ def adapt_and_record(self, embeddings, instances):
     return adapt(self, embeddings, instances)
 
 
-def run_and_dump(self, **options):
-    scores = run(self, **options)
+def run_and_dump(self, later_steps):
+    scores = run(self, later_steps)
     held = {"model": self.model.state_dict(), "average": self.step.average.model.state_dict()}
     torch.save((held, steps), Path(self.cfg.OUTPUT_DIR) / f"rank{comm.get_rank()}.dump")
     return scores

@@ -80,7 +80,7 @@ def instance_sections(
     neighbours = _neighbours(sources, targets, embeddings, classes)
     return [
         Section("Instances", [spread, Gallery(charts, width=400)]),
-        Section("Nearest source objects", [nearest, Gallery(neighbours, width=150)]),
+        Section("Nearest source objects", [nearest, Gallery(neighbours, width=220)]),
     ]
 
 

@@ -17,7 +17,7 @@ from ..stylegan2 import Gan
 from .label_set import DRAFT, Box, LabelledLatent, LabelSet
 
 _STREAM = 1  # of latents; synthesis draws others
-_CANDIDATES_PER_SAMPLE = 4
+_CANDIDATES_PER_SAMPLE, _FEWEST_CANDIDATES = 4, 100
 # A class that fewer of the twins show beyond dispute is taken for the detector's mistake.
 _MIN_CLASS_SHARE = 0.05
 
@@ -32,7 +32,7 @@ def draft_labels(
     settings, truncation = cfg.SFFSDA.LABELS, gan.truncation_under(cfg)
     classes = merge_classes(settings.CLASSES or (detector.classes if detector else []))
     blank = LabelSet(gan.fingerprint(), gan.size, truncation, classes, [])
-    z = gan.latents(max(100, _CANDIDATES_PER_SAMPLE * count), cfg.SEED, _STREAM)
+    z = gan.latents(max(_FEWEST_CANDIDATES, _CANDIDATES_PER_SAMPLE * count), cfg.SEED, _STREAM)
     if detector is None:
         return replace(blank, samples=[LabelledLatent(latent) for latent in z[:count].tolist()])
 
