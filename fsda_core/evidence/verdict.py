@@ -20,8 +20,14 @@ class Verdict:
         return f"{self.headline} {self.reason}"
 
 
-def judge(comparison: Comparison, method: str, estimated: bool = False) -> Verdict:
-    """`estimated`: the comparison is a cross-validation over the shots."""
+def judge(
+    comparison: Comparison, method: str, estimated: bool = False, source_gain: float = 0.0
+) -> Verdict:
+    """
+    Args:
+        estimated: the comparison is a cross-validation over the shots.
+        source_gain: the method's on source images. Longer training gives that with no shots too.
+    """
     gain, count = comparison.gain(method), len(comparison.dataset.records)
     value, low, high = gain
     reason = f"{method} scores {value:+.1f} AP against the source detector"
@@ -40,8 +46,12 @@ def judge(comparison: Comparison, method: str, estimated: bool = False) -> Verdi
         headline = f"The {'shots' if estimated else 'test images'} are too few to tell."
         advice = "Do not rely on it: label at least three different images of each class."
         return Verdict("too-few", headline, f"{reason} {advice}", gain)
-    if low > 0:
+    if low > max(0, source_gain):
         return Verdict("helped", "Adaptation helped.", reason, gain)
+    if low > 0:
+        headline = "The shots may have added nothing."
+        doubt = f"Source images gain {source_gain:.1f} too, so longer training may be all there is."
+        return Verdict("unclear", headline, f"{reason} {doubt}", gain)
     if high < 0:
         return Verdict("harmed", "Adaptation did harm. Keep the source detector.", reason, gain)
     if value < _NEGLIGIBLE:

@@ -82,6 +82,7 @@ class _Findings:
     record: dict[str, Any]
     results: dict[str, Scores]
     shown: Comparison | None = None
+    source_gain: float = 0.0
     notes: list[str] = field(default_factory=list)
     sections: list[Section] = field(default_factory=list)
 
@@ -94,10 +95,12 @@ def report(outcome: Outcome, out: Path, command: Section) -> dict[str, Scores]:
         {"format_version": _FORMAT_VERSION, "method": method},
         {row: run.scores for row, run in outcome.runs.items() if run.scores},
     )
+    if findings.results:
+        write_json(out / RESULTS, findings.results, indent=2)
+    if method != SOURCE_ONLY:
+        _add_source_domain(findings, outcome)
     if outcome.folds and outcome.fold_runs:
-        _add_estimate(findings, outcome, outcome.folds)
-    if results := findings.results:
-        write_json(out / RESULTS, results, indent=2)
+        _add_estimate(findings, outcome, outcome.folds, out)
     if data.tests:
         _add_test(findings, outcome)
 
@@ -110,12 +113,11 @@ def report(outcome: Outcome, out: Path, command: Section) -> dict[str, Scores]:
     if method == SOURCE_ONLY:
         findings.verdict = _NOT_ADAPTED
     else:
-        _add_source_domain(findings, outcome)
         unseen = next(iter(data.tests), None)
         parts += instance_sections(cfg, models, data.source[0], data.shots[0], unseen)
     parts += [sections.loss_section({r: run.folder for r, run in outcome.runs.items()}), command]
 
-    verdict, notes = findings.verdict, findings.notes
+    verdict, notes, results = findings.verdict, findings.notes, findings.results
     write_json(out / VERDICT, findings.record | {"verdict": verdict.kind}, indent=2)
     write_report(out / REPORT, "fsda adapt", verdict, notes, parts)
     table = f"\n{score_table(results, SOURCE_ONLY)}\n" if results else ""
@@ -124,10 +126,12 @@ def report(outcome: Outcome, out: Path, command: Section) -> dict[str, Scores]:
     return results
 
 
-def _add_estimate(findings: _Findings, outcome: Outcome, folds: Folds) -> None:
+def _add_estimate(findings: _Findings, outcome: Outcome, folds: Folds, out: Path) -> None:
     method = outcome.method
     findings.shown = comparison = _cross_validated(outcome, folds)
-    findings.verdict = verdict = judge(comparison, method, estimated=True)
+    findings.verdict = verdict = judge(
+        comparison, method, estimated=True, source_gain=findings.source_gain
+    )
     findings.record["estimate"] = _as_json(verdict)
     if verdict.kind != "too-few" and (threshold := recommend_threshold(comparison, method)):
         store_threshold(outcome.runs[method].model, threshold)
@@ -139,12 +143,13 @@ def _add_estimate(findings: _Findings, outcome: Outcome, folds: Folds) -> None:
         f"Estimates. Each shot is scored by a model that was adapted without it, in "
         f"{len(outcome.fold_runs)} folds. The final model has had all the shots."
     )
-    findings.sections.append(
-        sections.score_section("Estimated scores", introduction, comparison, method)
+    findings.sections.insert(
+        0, sections.score_section("Estimated scores", introduction, comparison, method)
     )
-    findings.results = findings.results or {
-        row: comparison.scores(row) | {"estimate": True} for row in comparison.contenders
-    }
+    if not findings.results:
+        for row in comparison.contenders:
+            findings.results[row] = comparison.scores(row) | {"estimate": True}
+        write_json(out / RESULTS, findings.results, indent=2)
 
 
 def _add_test(findings: _Findings, outcome: Outcome) -> None:
@@ -154,7 +159,7 @@ def _add_test(findings: _Findings, outcome: Outcome) -> None:
         0, sections.score_section("Scores", "On the test set.", comparison, outcome.method)
     )
     if outcome.method != SOURCE_ONLY:
-        findings.verdict = judge(comparison, outcome.method)
+        findings.verdict = judge(comparison, outcome.method, source_gain=findings.source_gain)
         findings.record["test"] = _as_json(findings.verdict)
 
 
@@ -162,6 +167,7 @@ def _add_source_domain(findings: _Findings, outcome: Outcome) -> None:
     comparison = _on_source(outcome)
     before, after = (comparison.score(row).value for row in comparison.contenders)
     findings.record["source"] = {"before": before, "after": after}
+    findings.source_gain = after - before
     findings.notes.append(f"On source images, AP goes from {before:.1f} to {after:.1f}.")
     introduction = (
         f"What the model keeps, on {len(comparison.groups)} of the source images. Training saw "

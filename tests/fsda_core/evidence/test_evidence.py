@@ -101,6 +101,14 @@ def test_the_verdict(errors, groups, kind, tmp_path):
     assert judge(compared(dataset, *found, tmp_path, groups), "ours").kind == kind
 
 
+def test_a_gain_that_source_images_show_too_is_not_put_down_to_the_shots(tmp_path):
+    dataset = random_set(np.random.default_rng(0), 8)
+    found = (found_in(dataset, np.random.default_rng(1), error) for error in (12, 1))
+    low = (comparison := compared(dataset, *found, tmp_path)).gain("ours").low
+    kinds = [judge(comparison, "ours", source_gain=gain).kind for gain in (-5, low - 1, low + 1)]
+    assert kinds == ["helped", "helped", "unclear"]
+
+
 def test_one_image_a_class_is_too_few(tmp_path):
     rng = np.random.default_rng(0)
     dataset = random_set(rng, 8, boxes=1)
