@@ -24,6 +24,7 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("project
 NOT_RUN = (
     *("benchmark ", "--num-gpus", "configs/paper/", "cars.pkl", "output/zoo", " DIR"),
     *("faster-rcnn.yaml", "theirs/", "--import", "VOC2007/", "cells/", "target/", "demo-factory/"),
+    "control.rest.json",
 )
 # The most that a setting may be.
 LIMITS = {
