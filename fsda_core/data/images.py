@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,21 +14,17 @@ from tqdm import tqdm
 
 from .. import limits
 from ..errors import UserError
+from .image_formats import IMAGE_SUFFIXES as IMAGE_SUFFIXES
+from .image_formats import PILLOW_FORMATS
+from .image_formats import is_image as is_image
 from .problems import Problems
 from .raw_images import PixelRule, raw_layout, read_raw
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff")
-# By content. Pillow's other formats include one that it hands to Ghostscript.
-_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF")
 _QUARTER_TURNS = (5, 6, 7, 8)
 _PART = 100
 _ORIENTATION = ExifTags.Base.Orientation
 
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
-
-
-def is_image(path: Path) -> bool:
-    return path.suffix.lower() in IMAGE_SUFFIXES
 
 
 def inspect_image(path: str, stated: tuple[float, float], rule: PixelRule) -> dict[str, Any]:
@@ -40,7 +35,7 @@ def inspect_image(path: str, stated: tuple[float, float], rule: PixelRule) -> di
             layout.require_choices(path, rule)
             size, orientation, record["pixels"] = layout.size, layout.orientation, rule
         else:
-            with Image.open(path, formats=_FORMATS) as image:
+            with Image.open(path, formats=PILLOW_FORMATS) as image:
                 # Pillow already gives a TIFF's size after rotation.
                 size, orientation = image.size, image.format != "TIFF" and _orientation(image)
     if size[0] * size[1] > limits.IMAGE_PIXELS:
@@ -58,7 +53,7 @@ def inspect_image(path: str, stated: tuple[float, float], rule: PixelRule) -> di
         )
     # A stated size vouches for a quarter turn of an oblong image. Nothing does for the others.
     if orientation in range(2, 9) and not (turned and all(stated) and width != height):
-        record["turned"] = True
+        record["turned"] = orientation
     return record | {"width": width, "height": height}
 
 
@@ -76,7 +71,7 @@ def read_image(record: dict[str, Any], scale: float = 1.0) -> np.ndarray:
             image = Image.fromarray(rule.to_bytes(values))
             image.getexif()[_ORIENTATION] = orientation
             return np.asarray(ImageOps.exif_transpose(image))
-        with Image.open(path, formats=_FORMATS) as file:
+        with Image.open(path, formats=PILLOW_FORMATS) as file:
             _orientation(file)  # Pillow caches it, so decoding turns the image as its size said
             # Twice what is needed, so that the caller's filter still decides the look.
             file.draft(None, (int(2 * scale * file.width) + 1, int(2 * scale * file.height) + 1))
