@@ -7,7 +7,7 @@ import pytest
 from selenium import webdriver
 
 from asyfod import AsyFODTrainer
-from fsda_core.data.scenes import write_scenes
+from fsda_core.data.streets import write_streets
 from tests.helpers import tiny_config, unavailable
 
 
@@ -20,9 +20,9 @@ def scenes(tmp_path_factory):
     """COCO files of a few of the demo's scenes."""
     folder = tmp_path_factory.mktemp("scenes")
     return types.SimpleNamespace(
-        source=write_scenes(folder, "source", 24, foggy=False, seed=0),
-        shots=write_scenes(folder, "shots", 4, foggy=True, seed=1),
-        test=write_scenes(folder, "test", 5, foggy=False, seed=2),
+        source=write_streets(folder, "source", 24, foggy=False, seed=0),
+        shots=write_streets(folder, "shots", 4, foggy=True, seed=1),
+        test=write_streets(folder, "test", 5, foggy=False, seed=2),
     )
 
 

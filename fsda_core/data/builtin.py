@@ -9,7 +9,7 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from ..errors import UserError
 from .catalog import load_dataset
 from .dataset import Record
-from .scenes import CLASSES, write_close_ups, write_scenes
+from .streets import CLASSES, write_close_ups, write_streets
 
 # Number of images, whether they are foggy, and the seed. Only the two test sets share streets.
 _SETS = {
@@ -22,7 +22,7 @@ _SETS = {
 
 def write_demo_set(folder: Path, name: str) -> Path:
     """Draw a set into `folder`, and return its COCO file."""
-    return write_scenes(folder, name, *_SETS[name])
+    return write_streets(folder, name, *_SETS[name])
 
 
 def datasets_folder() -> Path:

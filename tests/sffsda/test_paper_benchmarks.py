@@ -12,9 +12,9 @@ from fsda_core.data import load_dataset
 from fsda_core.errors import UserError
 from fsda_core.modeling import build_detector
 from sffsda import load_config
-from sffsda.adaptation import stage
 from sffsda.labelling.server import LabellingServer
 from sffsda.paper_datasets import CLASS_NAMES
+from sffsda.restyling import stage
 from sffsda.stylegan2 import Discriminator, Gan, Generator, save_gan
 from tests.helpers import QUICK_FACTORY, ROOT, fsda, same_weights, tiny_ssd_config
 from tests.paper_trees import write_voc_trees

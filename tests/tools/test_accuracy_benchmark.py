@@ -8,7 +8,7 @@ from scipy import stats
 
 from fsda_core.benchmark.accuracy_table import accuracy_table, with_fresh_tables
 from fsda_core.benchmark.plan import read_plan
-from fsda_core.data.scenes import write_scenes
+from fsda_core.data.streets import write_streets
 from fsda_core.errors import UserError
 from tests.helpers import ROOT, error_of, fsda, same_weights
 
@@ -41,7 +41,7 @@ methods:
 @pytest.fixture(scope="module")
 def benchmark(scenes, source_run, tmp_path_factory):
     folder = tmp_path_factory.mktemp("benchmark")
-    more = write_scenes(folder, "more", 3, foggy=True, seed=7)
+    more = write_streets(folder, "more", 3, foggy=True, seed=7)
     (folder / "pairs.yaml").write_text(PAIRS.format(weights=source_run.model, more=more))
     (folder / "main.yaml").write_text("base: pairs.yaml\nmethods: [source-only, joint, asyfod]")
     (folder / "halves.yaml").write_text(HALVES)

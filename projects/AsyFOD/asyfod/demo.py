@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fsda_core.data import write_demo_set
-from fsda_core.data.wide_scenes import write_wide_scenes
+from fsda_core.data.wide_streets import write_wide_streets
 from fsda_core.evaluation import Scores
 from fsda_core.log import logger
 
@@ -32,6 +32,6 @@ def run_wide_demo(out: Path, twelve_bits: bool = False) -> dict[str, Scores]:
     """30-pixel objects in frames of 4000x3000, with every setting at its default."""
     folder = out / "demo-scenes"
     logger.info(f"Drawing street scenes in {folder}.")
-    write_wide_scenes(folder, twelve_bits)
+    write_wide_streets(folder, twelve_bits)
     source, shots, test = (folder / f"{name}.json" for name in ("source", "shots", "test"))
     return adapt(source, shots, out, test=test, resume=True)

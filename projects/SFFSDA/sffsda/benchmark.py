@@ -25,13 +25,13 @@ from fsda_core.files import write_json
 from fsda_core.parsing import read_json
 
 from . import baselines
-from .adaptation import Guidance
 from .config import config_file
 from .factory import in_target_range, load_config
 from .finetuning import SFFSDATrainer
 from .generated_set import twins_of
 from .labelling import LabelSet
 from .pipeline import FACTORY, TWIN, Pipeline
+from .restyling import Guidance
 from .stages import SharedStages
 from .stylegan2 import load_gan
 

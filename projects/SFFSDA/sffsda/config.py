@@ -18,7 +18,7 @@ def add_sffsda_config(cfg: CfgNode) -> None:
     # for a public one. Labels and label heads keep the value that they were made with.
     factory.TRUNCATION = -1.0
     factory.PRETRAIN = _pretraining_config()
-    factory.ADAPT = _adaptation_config()
+    factory.ADAPT = _restyling_config()
     # For a config file: what applies without --target, --source-text and --target-text.
     factory.GUIDANCE = CfgNode({"IMAGES": "", "SOURCE_TEXT": "", "TARGET_TEXT": ""})
 
@@ -75,7 +75,7 @@ def add_sffsda_config(cfg: CfgNode) -> None:
     factory.BATCH_NORM_PRIOR = 16
 
     factory.METRICS = CfgNode()
-    # `factory run` measures an adapted generator.
+    # `factory run` measures a restyled generator.
     factory.METRICS.ENABLED = True
     # A timm network, whose pooled features are compared.
     factory.METRICS.NETWORK = "resnet18.a1_in1k"
@@ -83,7 +83,7 @@ def add_sffsda_config(cfg: CfgNode) -> None:
 
 
 def _adversarial_config() -> CfgNode:
-    """The keys that pretraining and adaptation both have."""
+    """The keys that pretraining and restyling both have."""
     stage = CfgNode()
     stage.BATCH_SIZE = 4
     stage.LR = 0.002
@@ -125,7 +125,7 @@ def _pretraining_config() -> CfgNode:
     return stage
 
 
-def _adaptation_config() -> CfgNode:
+def _restyling_config() -> CfgNode:
     stage = _adversarial_config()
     # LR and R1_GAMMA hold from 256 pixels on. At 128 the rate is doubled and gamma quartered; at 64
     # again.
@@ -147,11 +147,11 @@ def _adaptation_config() -> CfgNode:
     # The paper trains only the discriminator's last layer and the patch head. A small one's frozen
     # features cannot tell the target's colours, and lead the generator astray.
     stage.FREEZE_DISCRIMINATOR = False
-    # Not in the paper; see adaptation/colours.py. Without target images the first does not
+    # Not in the paper; see restyling/colours.py. Without target images the first does not
     # apply, and the second counts a third.
     stage.MATCH_COLOURS = True
     stage.LAYOUT_WEIGHT = 6.0
-    # Nor is this; see adaptation/texture.py. The timm network is not the one that the metrics use.
+    # Nor is this; see restyling/texture.py. The timm network is not the one that the metrics use.
     stage.TEXTURE_WEIGHT = 4.0
     stage.TEXTURE_NETWORK = "efficientnet_lite0.ra_in1k"
     return stage

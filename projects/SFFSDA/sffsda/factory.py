@@ -22,12 +22,12 @@ from fsda_core.report import BEFORE_AFTER, REPORT, RESULTS, class_table, score_t
 from fsda_core.report.sections import command_section
 
 from . import baselines, config
-from .adaptation import Guidance
 from .finetuning import SFFSDATrainer
 from .generated_set import twins_of
 from .labelling import LabelSet
 from .pipeline import FACTORY, TWIN, Pipeline
 from .reporting import Outcome, report
+from .restyling import Guidance
 from .stages import STAMP, Stages
 from .stylegan2 import Gan, load_gan
 from .stylegan2.run import GENERATOR_FILE

@@ -16,8 +16,8 @@ IMAGES, TWINS = "images", "twins"
 
 class GeneratedSet:
     """
-    Writes an ordinary COCO data set, `images.json` and `images/`. An adapted generator also leaves
-    `twins.json` and `twins/`: the same names and boxes, in the look before adaptation.
+    Writes an ordinary COCO data set, `images.json` and `images/`. A restyled generator also leaves
+    `twins.json` and `twins/`: the same names and boxes, in the look before restyling.
     """
 
     OUTPUTS = (IMAGES, TWINS, f"{IMAGES}.json", f"{TWINS}.json")

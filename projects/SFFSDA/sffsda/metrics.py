@@ -13,9 +13,9 @@ from torch.nn import functional as F
 
 from fsda_core.errors import UserError
 
-from .adaptation import Guidance
-from .adaptation.direction import Clip
 from .imagenet_features import ImageNetFeatures
+from .restyling import Guidance
+from .restyling.direction import Clip
 from .stylegan2 import Gan
 from .stylegan2.real_images import RealImages
 
@@ -70,7 +70,7 @@ def measure(cfg: CfgNode, gan: Gan, guidance: Guidance) -> dict[str, Any]:
         def features(batches: Iterable[Tensor]) -> Tensor:
             return torch.cat([network(batch.to(device)).cpu() for batch in batches])
 
-        # Cut as adaptation cuts them, and as many as the samples: the count biases the distance.
+        # Cut as restyling cuts them, and as many as the samples: the count biases the distance.
         reals = RealImages(guidance.images, gan, cfg.SFFSDA.ADAPT, cfg.DATALOADER.CACHE_MB)
         rng = np.random.default_rng(cfg.SEED)
         crops = features(gan.cut(reals.batch(len(part), rng)) for part in z.split(_BATCH))

@@ -20,12 +20,12 @@ from fsda_core.evaluation.evaluate import DETECTIONS
 from fsda_core.files import write_json
 from fsda_core.log import logger
 
-from .adaptation import Guidance, adapt_generator
 from .finetuning import finetune
 from .label_head import fit_head, load_head
 from .label_head.storage import HEAD_FILE
 from .labelling import LabelSet, label
 from .metrics import measure, metrics_table
+from .restyling import Guidance, adapt_generator
 from .scenes import survey
 from .stages import Stages, file_digest
 from .stylegan2 import Gan

@@ -9,7 +9,7 @@ from detectron2.structures import Boxes, Instances
 from asyfod import AsyFODTrainer, adapt
 from fsda_core.data import Domain
 from fsda_core.data.batches import batch_counts
-from fsda_core.data.scenes import write_scenes
+from fsda_core.data.streets import write_streets
 from fsda_core.engine import RunData
 from fsda_core.engine.mean_teacher import MeanTeacher
 from fsda_core.errors import UserError
@@ -20,7 +20,7 @@ SURE, DOUBTFUL = [8, 8, 28, 40], [36, 20, 60, 44]
 
 @pytest.fixture(scope="module")
 def unlabelled(tmp_path_factory):
-    return write_scenes(tmp_path_factory.mktemp("unlabelled"), "more", 6, foggy=True, seed=9)
+    return write_streets(tmp_path_factory.mktemp("unlabelled"), "more", 6, foggy=True, seed=9)
 
 
 @pytest.fixture

@@ -47,7 +47,7 @@ class AutoencodingTrainer(GanTrainer):
     critic; plain normal codes would give blends of objects.
 
     From step `REDRAW_STEPS` on, the generator has only the projected discriminator to please.
-    StyleGAN2's own discriminator, which adaptation needs, looks on in the last steps.
+    StyleGAN2's own discriminator, which restyling needs, looks on in the last steps.
     """
 
     def __init__(
@@ -80,7 +80,7 @@ class AutoencodingTrainer(GanTrainer):
         return self.iter + 1 > (1 - _FINISHING_SHARE) * self.settings.STEPS
 
     def result(self) -> Gan:
-        # An untrained discriminator must not pass for a judge in adaptation. Truncation is off,
+        # An untrained discriminator must not pass for a judge in restyling. Truncation is off,
         # since this mapping leaves no outliers to pull in, and the mean w is a blend of objects.
         gan = super().result()
         judge = gan.discriminator if self.optimizers["discriminator"].state else None

@@ -19,7 +19,7 @@ class Gan:
     A generator as the factory uses it: a latent always gives the same image.
 
     Attributes:
-        original: the generator before any adaptation, if this one is adapted.
+        original: the generator before any restyling, if this one is restyled.
         margin: the black rows above and below each image, as in LSUN's cars. They are cut off.
         truncation: the psi that suits it.
     """
@@ -37,7 +37,7 @@ class Gan:
 
     @property
     def twin(self) -> "Gan":
-        """Draws each latent's scene in the look that it had before adaptation."""
+        """Draws each latent's image in the look that it had before restyling."""
         return Gan(self.original or self.generator, margin=self.margin, truncation=self.truncation)
 
     def truncation_under(self, cfg: CfgNode) -> float:
@@ -77,7 +77,7 @@ class Gan:
         return _digest(state, self.generator.clamp, self.margin)
 
     def identity(self) -> dict[str, str | None]:
-        """What an adaptation of it depends on."""
+        """What a restyling of it depends on."""
         judge = _digest(self.discriminator.state_dict()) if self.discriminator else None
         return {"generator": self.fingerprint(), "discriminator": judge}
 

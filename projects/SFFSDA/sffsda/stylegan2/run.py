@@ -1,4 +1,4 @@
-"""The output folder of pretraining or adaptation."""
+"""The output folder of pretraining or restyling."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -117,7 +117,7 @@ class GanRun:
 
 
 def sample_grid(gan: Gan, truncation: float) -> Image.Image:
-    """Always the same latents. Each row of an adapted generator has its twins above it."""
+    """Always the same latents. Each row of a restyled generator has its twins above it."""
     versions = [gan.twin, gan] if gan.original else [gan]
     rows = gan.latents(_COLUMNS * _ROWS // len(versions), 0).split(_COLUMNS)
     images = [

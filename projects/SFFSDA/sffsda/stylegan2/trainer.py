@@ -25,7 +25,7 @@ _EMA_RAMP = 0.05
 
 
 class Draw(NamedTuple):
-    """A batch's random inputs, from which any generator of one shape draws the same scenes."""
+    """A batch's random inputs, from which any generator of one shape draws the same objects."""
 
     z: Tensor
     other_z: Tensor
@@ -45,7 +45,7 @@ class GanTrainer(TrainerBase):
     StyleGAN2's alternating updates, of the parameters that require a gradient. `average` is the
     result. A step's randomness depends only on the seed and the step, so a resumed run is the same.
 
-    Without `reals` there is no adversarial loss. Adaptation overrides :meth:`draw`, :meth:`judge`
+    Without `reals` there is no adversarial loss. Restyling overrides :meth:`draw`, :meth:`judge`
     and :meth:`regularize`.
     """
 

@@ -16,7 +16,7 @@ from ..stylegan2 import Gan
 from ..stylegan2.real_images import RealImages
 from ..stylegan2.run import GanRun
 from .direction import Clip, DirectionLoss
-from .trainer import AdaptationTrainer
+from .trainer import RestylingTrainer
 
 
 @dataclass(frozen=True)
@@ -63,10 +63,10 @@ class Guidance:
 def adapt_generator(
     cfg: CfgNode, gan: Gan, guidance: Guidance, out: Path, resume: bool = False
 ) -> Path:
-    """Restyle `gan`, and return the adapted generator's file, `out/generator.pth`."""
+    """Restyle `gan`, and return the restyled generator's file, `out/generator.pth`."""
     settings = cfg.SFFSDA.ADAPT
     if not guidance:
-        raise UserError("Adaptation needs --target images, the two phrases, or both.")
+        raise UserError("Restyling needs --target images, the two phrases, or both.")
     require_range(cfg, "SFFSDA.ADAPT.FROZEN_LAYERS", -1, len(gan.generator.layers) - 1)
     inputs = {**gan.identity(), **guidance.identity(), **settings}
     run = GanRun(out, cfg.SEED, inputs, resume)
@@ -78,11 +78,11 @@ def adapt_generator(
             logger.warning(
                 "The generator's file has no discriminator, so a new one first trains alone for "
                 f"{settings.DISCRIMINATOR_WARMUP_STEPS} steps. A file with its own discriminator "
-                "should adapt better, and the phrases alone, without --target, need none."
+                "should do better, and the phrases alone, without --target, need none."
             )
     if guidance.source_text and guidance.target_text:
         for name in settings.CLIP_MODELS:
             clip = Clip(name).to(cfg.MODEL.DEVICE)
             directions.append(DirectionLoss(clip, guidance.source_text, guidance.target_text))
-    trainer = AdaptationTrainer(settings, cfg.SEED, gan.to(cfg.MODEL.DEVICE), reals, directions)
+    trainer = RestylingTrainer(settings, cfg.SEED, gan.to(cfg.MODEL.DEVICE), reals, directions)
     return run.train(cfg, trainer, trainer.warmup_steps + settings.STEPS)

@@ -32,13 +32,13 @@ def match_colours(generator: Generator, generated: Tensor, targets: Tensor) -> T
     return transport.float()
 
 
-def layout_loss(original: Tensor, adapted: Tensor) -> Tensor:
+def layout_loss(original: Tensor, restyled: Tensor) -> Tensor:
     """
     One minus the correlation of each channel with the original's. Tint and contrast are free, as is
     fine texture in a large image; it grows when objects fade or move away from their labels.
     """
     side = min(_LAYOUT_SIDE, *original.shape[2:])
-    a, b = (F.adaptive_avg_pool2d(images, side).flatten(2) for images in (original, adapted))
+    a, b = (F.adaptive_avg_pool2d(images, side).flatten(2) for images in (original, restyled))
     return 1 - F.cosine_similarity(a - a.mean(2, True), b - b.mean(2, True), dim=2, eps=1e-3).mean()
 
 

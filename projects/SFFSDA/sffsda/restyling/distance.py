@@ -1,4 +1,4 @@
-"""Distance consistency (Eq. 1): images that were alike before adaptation stay alike."""
+"""Distance consistency (Eq. 1): images that were alike before restyling stay alike."""
 
 from collections.abc import Sequence
 
@@ -19,10 +19,10 @@ def consistency_layers(layers: int, frozen: int, progress: float) -> range:
 
 
 def distance_consistency(
-    original: Sequence[Tensor], adapted: Sequence[Tensor], layer_of_row: Sequence[int]
+    original: Sequence[Tensor], restyled: Sequence[Tensor], layer_of_row: Sequence[int]
 ) -> Tensor:
     """
-    KL(original || adapted) between each sample's similarities to the others, averaged over all
+    KL(original || restyled) between each sample's similarities to the others, averaged over all
     N(N - 1) of them. The first two arguments hold each layer's `[N,...]` activations.
     """
 
@@ -34,5 +34,5 @@ def distance_consistency(
             rows.append(torch.cat([similarities[:row], similarities[row + 1 :]]))
         return torch.stack(rows).log_softmax(1)
 
-    p, q = log_distributions(original), log_distributions(adapted)
+    p, q = log_distributions(original), log_distributions(restyled)
     return F.kl_div(q, p, reduction="none", log_target=True).mean()

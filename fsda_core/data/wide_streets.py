@@ -8,7 +8,7 @@ from PIL import Image
 
 from ..files import atomic_write, write_json
 from .dataset import Dataset, annotation, to_coco
-from .scenes import CLASSES, add_fog, draw_empty_street, paint_object
+from .streets import CLASSES, add_fog, draw_empty_street, paint_object
 
 SIZE, OBJECT_SIDE = (4000, 3000), 30
 # Number of frames, whether they are foggy, and the seed.
@@ -16,12 +16,12 @@ _SETS = {"source": (24, False, 0), "shots": (8, True, 1), "test": (12, True, 2)}
 _OBJECTS_A_FRAME, _PATCH = 40, 50
 
 
-def write_wide_scenes(folder: Path, twelve_bits: bool = False) -> None:
+def write_wide_streets(folder: Path, twelve_bits: bool = False) -> None:
     """`source.json`, `shots.json` and `test.json`, with JPEGs or 16-bit TIFFs of 12-bit values."""
     for name, (count, foggy, seed) in _SETS.items():
         records = []
         for index in range(count):
-            pixels, boxes = draw_wide_scene(np.random.default_rng([seed, index]), foggy)
+            pixels, boxes = draw_wide_street(np.random.default_rng([seed, index]), foggy)
             file_name = f"{name}/{index:04d}.{'tif' if twelve_bits else 'jpg'}"
             with atomic_write(folder / file_name) as file:
                 if twelve_bits:
@@ -33,7 +33,7 @@ def write_wide_scenes(folder: Path, twelve_bits: bool = False) -> None:
         write_json(folder / f"{name}.json", to_coco(Dataset(name, records, CLASSES, [1, 2, 3])))
 
 
-def draw_wide_scene(rng: np.random.Generator, foggy: bool) -> tuple[np.ndarray, list[dict]]:
+def draw_wide_street(rng: np.random.Generator, foggy: bool) -> tuple[np.ndarray, list[dict]]:
     """`[H,W,3]` from 0 to 255, and its annotations."""
     colours, depths = (
         layer.resize(SIZE, Image.Resampling.BILINEAR) for layer in draw_empty_street(rng)

@@ -61,6 +61,6 @@ class DirectionLoss:
         shift = (clip.embed_phrase(target_text) - clip.embed_phrase(source_text)).mean(0)
         self.text_direction = F.normalize(shift, dim=0)
 
-    def __call__(self, original: Tensor, adapted: Tensor) -> Tensor:
-        shift = self.clip.embed_images(adapted) - self.clip.embed_images(original)
+    def __call__(self, original: Tensor, restyled: Tensor) -> Tensor:
+        shift = self.clip.embed_images(restyled) - self.clip.embed_images(original)
         return 1 - (F.normalize(shift, eps=_MIN_SHIFT) @ self.text_direction).mean()

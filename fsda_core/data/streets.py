@@ -1,4 +1,4 @@
-"""The demo's street scenes, clear or foggy, drawn with their labels."""
+"""The demo's streets, clear or foggy, drawn with their labels."""
 
 import colorsys
 from collections.abc import Callable
@@ -20,11 +20,11 @@ Colour = tuple[int, ...]
 _DARK, _WHITE, _GLASS = (25, 25, 28), (240, 240, 235), (70, 100, 125)
 
 
-def write_scenes(folder: Path, name: str, count: int, foggy: bool, seed: int) -> Path:
-    """Write `count` scenes into `folder/name/`, and return their COCO file, `folder/name.json`."""
+def write_streets(folder: Path, name: str, count: int, foggy: bool, seed: int) -> Path:
+    """Write `count` streets into `folder/name/`, and return their COCO file, `folder/name.json`."""
     records = []
     for index in range(count):
-        image, boxes = draw_scene(np.random.default_rng([seed, index]), foggy)
+        image, boxes = draw_street(np.random.default_rng([seed, index]), foggy)
         file_name = f"{name}/{index:04d}.jpg"
         with atomic_write(folder / file_name) as file:
             image.save(file, "JPEG", quality=92)
@@ -36,19 +36,19 @@ def write_scenes(folder: Path, name: str, count: int, foggy: bool, seed: int) ->
     return labels
 
 
-def draw_scene(rng: np.random.Generator, foggy: bool) -> tuple[Image.Image, list[Record]]:
-    """A scene and its annotations. One random state gives one street, in either weather."""
-    scene = _Scene()
+def draw_street(rng: np.random.Generator, foggy: bool) -> tuple[Image.Image, list[Record]]:
+    """A street and its annotations. One random state gives one street, in either weather."""
+    canvas = _Canvas()
     horizon = rng.uniform(0.38, 0.5)
-    _draw_street(scene, horizon, rng)
+    _draw_backdrop(canvas, horizon, rng)
     objects = _place_objects(horizon, rng)
     for category, box in sorted(objects, key=lambda placed: placed[1][3]):  # far to near
         painter, *_ = _OBJECTS[CLASSES[category]]
-        painter(_Pen(scene, box, _depth(box[3], horizon), mirrored=rng.random() < 0.5), rng)
+        painter(_Pen(canvas, box, _depth(box[3], horizon), mirrored=rng.random() < 0.5), rng)
 
-    pixels = np.asarray(scene.colours.reduce(_SUPERSAMPLING), float)
+    pixels = np.asarray(canvas.colours.reduce(_SUPERSAMPLING), float)
     if foggy:
-        pixels = add_fog(pixels, np.asarray(scene.depths.reduce(_SUPERSAMPLING)), rng)
+        pixels = add_fog(pixels, np.asarray(canvas.depths.reduce(_SUPERSAMPLING)), rng)
     pixels = pixels + rng.normal(0, 2.5, pixels.shape)
     boxes = [annotation([round(SIDE * v, 2) for v in box], category) for category, box in objects]
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), boxes
@@ -56,20 +56,20 @@ def draw_scene(rng: np.random.Generator, foggy: bool) -> tuple[Image.Image, list
 
 def draw_empty_street(rng: np.random.Generator) -> tuple[Image.Image, Image.Image]:
     """Its colours and its depths."""
-    _draw_street(scene := _Scene(), rng.uniform(0.38, 0.5), rng)
-    return scene.colours, scene.depths
+    _draw_backdrop(canvas := _Canvas(), rng.uniform(0.38, 0.5), rng)
+    return canvas.colours, canvas.depths
 
 
 def paint_object(
     background: Image.Image, category: int, length: float, rng: np.random.Generator
 ) -> tuple[Image.Image, Box]:
     """A square picture with one object on it, whose longer side is the share `length` of it."""
-    scene, (painter, *shape) = _Scene(), _OBJECTS[CLASSES[category]]
-    scene.colours = background.resize(scene.colours.size, Image.Resampling.NEAREST)
+    canvas, (painter, *shape) = _Canvas(), _OBJECTS[CLASSES[category]]
+    canvas.colours = background.resize(canvas.colours.size, Image.Resampling.NEAREST)
     size = length * np.array(shape) / max(shape)
     corner = rng.random(2) * (1 - size)
-    painter(_Pen(scene, box := (*corner, *(corner + size)), 0, mirrored=rng.random() < 0.5), rng)
-    return scene.colours.resize(background.size, Image.Resampling.BOX), box
+    painter(_Pen(canvas, box := (*corner, *(corner + size)), 0, mirrored=rng.random() < 0.5), rng)
+    return canvas.colours.resize(background.size, Image.Resampling.BOX), box
 
 
 def write_close_ups(folder: Path, count: int, side: int, seed: int) -> list[Path]:
@@ -83,22 +83,22 @@ def write_close_ups(folder: Path, count: int, side: int, seed: int) -> list[Path
 
 
 def _draw_close_up(rng: np.random.Generator, side: int) -> Image.Image:
-    scene = _Scene()
+    canvas = _Canvas()
     horizon = rng.uniform(0.38, 0.5)
-    _draw_street(scene, horizon, rng)
+    _draw_backdrop(canvas, horizon, rng)
     painter, width, height = _OBJECTS[CLASSES[rng.integers(len(CLASSES))]]
     bottom = rng.uniform(horizon + 0.22, 0.88)
     size = (1 - 0.65 * _depth(bottom, horizon)) * np.array([width, height])
     centre = np.array([rng.uniform(0.35, 0.65), bottom - size[1] / 2])
     box = (*(centre - size / 2), *(centre + size / 2))
-    painter(_Pen(scene, box, _depth(bottom, horizon), mirrored=rng.random() < 0.5), rng)
+    painter(_Pen(canvas, box, _depth(bottom, horizon), mirrored=rng.random() < 0.5), rng)
     reach = size.max() * rng.uniform(0.66, 0.8)
     centre += reach * rng.uniform(-0.12, 0.12, 2)
-    window = np.concatenate([centre - reach, centre + reach]).clip(0, 1) * scene.colours.width
-    return scene.colours.resize((side, side), Image.Resampling.BILINEAR, tuple(window))
+    window = np.concatenate([centre - reach, centre + reach]).clip(0, 1) * canvas.colours.width
+    return canvas.colours.resize((side, side), Image.Resampling.BILINEAR, tuple(window))
 
 
-class _Scene:
+class _Canvas:
     def __init__(self) -> None:
         size = (SIDE * _SUPERSAMPLING,) * 2
         self.colours = Image.new("RGB", size)
@@ -106,10 +106,10 @@ class _Scene:
 
 
 class _Pen:
-    """Paints colour and depth, in coordinates from 0 to 1 within a box of the scene."""
+    """Paints colour and depth, in coordinates from 0 to 1 within a box of the canvas."""
 
-    def __init__(self, scene: _Scene, box: Box, depth: float, mirrored: bool = False) -> None:
-        self.scene, self.box, self.depth, self.mirrored = scene, box, depth, mirrored
+    def __init__(self, canvas: _Canvas, box: Box, depth: float, mirrored: bool = False) -> None:
+        self.canvas, self.box, self.depth, self.mirrored = canvas, box, depth, mirrored
 
     def rectangle(self, colour: Colour, x0: float, y0: float, x1: float, y1: float) -> None:
         self.polygon(colour, x0, y0, x1, y0, x1, y1, x0, y1)
@@ -123,19 +123,19 @@ class _Pen:
         points = np.reshape(coordinates, (-1, 2)).astype(float)
         if self.mirrored:
             points[:, 0] = 1 - points[:, 0]
-        near, far = np.reshape(self.box, (2, 2)) * self.scene.colours.width
+        near, far = np.reshape(self.box, (2, 2)) * self.canvas.colours.width
         outline = (near + points * (far - near)).ravel().tolist()
-        ImageDraw.Draw(self.scene.colours).polygon(outline, colour)
-        ImageDraw.Draw(self.scene.depths).polygon(outline, self.depth)
+        ImageDraw.Draw(self.canvas.colours).polygon(outline, colour)
+        ImageDraw.Draw(self.canvas.depths).polygon(outline, self.depth)
 
 
-def _draw_street(scene: _Scene, horizon: float, rng: np.random.Generator) -> None:
+def _draw_backdrop(canvas: _Canvas, horizon: float, rng: np.random.Generator) -> None:
     whole = (0.0, 0.0, 1.0, 1.0)
-    _Pen(scene, whole, 2 * _FAR).rectangle(_colour(rng, 0.57, 0.45, 0.9, spread=0.03), *whole)
+    _Pen(canvas, whole, 2 * _FAR).rectangle(_colour(rng, 0.57, 0.45, 0.9, spread=0.03), *whole)
     left = rng.uniform(-0.1, 0)
     while left < 1:
         right, top = left + rng.uniform(0.12, 0.26), horizon - rng.uniform(0.12, 0.36)
-        pen = _Pen(scene, (left, top, right, horizon), 1.2 * _FAR)
+        pen = _Pen(canvas, (left, top, right, horizon), 1.2 * _FAR)
         pen.rectangle(_colour(rng, 0.08, 0.3, 0.6, spread=0.08), *whole)
         for x in (0.12, 0.42, 0.72):
             for y in np.arange(0.1, 0.8, 0.06 / (horizon - top)):
@@ -146,7 +146,7 @@ def _draw_street(scene: _Scene, horizon: float, rng: np.random.Generator) -> Non
     vanishing_point = rng.uniform(0.3, 0.7)
     rows = np.linspace(horizon, 1, 33)
     for index, (top, bottom) in enumerate(pairwise(rows)):
-        pen = _Pen(scene, (0, top, 1, bottom), _depth(bottom, horizon))
+        pen = _Pen(canvas, (0, top, 1, bottom), _depth(bottom, horizon))
         pen.rectangle(grass, *whole)
         nearness = np.array([index, index + 1]) / 32
         middle = vanishing_point + (0.5 - vanishing_point) * nearness
@@ -157,7 +157,7 @@ def _draw_street(scene: _Scene, horizon: float, rng: np.random.Generator) -> Non
 
     for x in rng.uniform(0, 1, rng.integers(1, 5)):
         size = rng.uniform(0.1, 0.2)
-        pen = _Pen(scene, (x - size / 3, horizon - size, x + size / 3, horizon + 0.01), _FAR)
+        pen = _Pen(canvas, (x - size / 3, horizon - size, x + size / 3, horizon + 0.01), _FAR)
         pen.rectangle((85, 60, 40), 0.43, 0.5, 0.57, 1)
         pen.ellipse(_colour(rng, 0.32, 0.65, 0.4, spread=0.05), 0, 0, 1, 0.7)
 

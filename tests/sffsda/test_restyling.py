@@ -9,13 +9,13 @@ from PIL import Image
 from fsda_core.data import load_dataset
 from fsda_core.errors import UserError
 from sffsda import Gan, Guidance, adapt_generator, load_config, load_gan, measure, pretrain
-from sffsda.adaptation.colours import layout_loss, match_colours
-from sffsda.adaptation.direction import Clip, DirectionLoss
-from sffsda.adaptation.distance import consistency_layers, distance_consistency
-from sffsda.adaptation.texture import TextureLoss
-from sffsda.adaptation.trainer import AdaptationTrainer, freeze_coarse_layers
 from sffsda.config import config_file
 from sffsda.metrics import cluster_diversity, frechet_distance
+from sffsda.restyling.colours import layout_loss, match_colours
+from sffsda.restyling.direction import Clip, DirectionLoss
+from sffsda.restyling.distance import consistency_layers, distance_consistency
+from sffsda.restyling.texture import TextureLoss
+from sffsda.restyling.trainer import RestylingTrainer, freeze_coarse_layers
 from sffsda.stylegan2 import Generator
 from sffsda.stylegan2.real_images import RealImages
 from sffsda.stylegan2.trainer import GanTrainer
@@ -132,7 +132,7 @@ def test_adapting_again_keeps_the_first_twins(adapted_file, scenes, tmp_path):
 def test_anchor_steps_are_judged_whole_and_the_others_by_patches(scenes):
     gan, settings = load_gan("demo-generator"), factory_config().SFFSDA.ADAPT
     reals = RealImages(load_dataset(scenes.shots), gan, settings, 0)
-    trainer = AdaptationTrainer(settings, 0, gan, reals, [])
+    trainer = RestylingTrainer(settings, 0, gan, reals, [])
     for trainer.iter, near in ((0, True), (1, False)):
         z = trainer.draw(np.random.default_rng(0)).z
         assert (torch.cdist(z, trainer.anchors).amin(1) < 0.2 * math.sqrt(z.shape[1])).all() == near

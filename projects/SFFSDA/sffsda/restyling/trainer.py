@@ -40,7 +40,7 @@ class TwoJudges(nn.Module):
         return self.whole(images)
 
 
-class AdaptationTrainer(GanTrainer):
+class RestylingTrainer(GanTrainer):
     """
     Eq. 5. Near a few anchor latents, whole images must look like the targets; elsewhere only their
     patches must, which keeps the generator from collapsing onto them.
