@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,16 @@ from detectron2.utils.file_io import PathManager
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from ..config import complete_config, flatten, get_cfg, merge_overrides, merge_values, require
+from ..config import (
+    complete_config,
+    flatten,
+    get_cfg,
+    merge_overrides,
+    merge_values,
+    read_file,
+    require,
+)
+from ..data.class_map import ClassMap
 from ..errors import UserError, refusing_damage, require_format, some_of
 from ..files import atomic_write
 from ..modeling import Detector, build_detector, detector_type
@@ -63,6 +72,7 @@ class Checkpoint:
     training: dict[str, Any] | None = None  # what --resume needs
     has_names: bool = True  # else its classes are a guess, or numbers
     threshold: float = DEFAULT_THRESHOLD  # the lowest score to report, unless the user asks
+    class_map: ClassMap | None = None  # that its names have been through
 
     def merge_into(self, cfg: CfgNode) -> None:
         settings = dict(self.settings)
@@ -103,7 +113,23 @@ class Checkpoint:
         detector.network.load_state_dict(state)
         return detector.eval()
 
+    def named(self, cfg: CfgNode) -> "Checkpoint":
+        """With the names that it has under `cfg`, whatever becomes of `MODEL.CLASSES`."""
+        settings = self.settings | {"MODEL.CLASSES": self.classes(cfg)}
+        class_map = ClassMap.read(cfg.DATASETS.CLASS_MAP)
+        return replace(self, settings=settings, has_names=True, class_map=class_map)
+
     def classes(self, cfg: CfgNode) -> list[str]:
+        """After `cfg`'s class map, which applies once: twice would undo a trade of two names."""
+        own, class_map = self.own_classes(cfg), ClassMap.read(file := cfg.DATASETS.CLASS_MAP)
+        if file and self.class_map is None and (run := self.path.with_name("config.yaml")).exists():
+            # Of a model that does not record its map, its run's folder tells.
+            used = read_file(run).get("DATASETS.CLASS_MAP")
+            if used == str(Path(file).expanduser().absolute()):
+                return own
+        return own if class_map == self.class_map else class_map.of_outputs(own)
+
+    def own_classes(self, cfg: CfgNode) -> list[str]:
         """The file's class names. One that records none takes those of `cfg`."""
         own = self.settings["MODEL.CLASSES"]
         if self.has_names or not cfg.MODEL.CLASSES:
@@ -160,11 +186,17 @@ def _interpret(content: Any, path: Path) -> Checkpoint:
     state = {str(key): tensor.detach() for key, tensor in content["model"].items()}
     if not 0 <= (threshold := float(content.get("threshold", DEFAULT_THRESHOLD))) <= 1:
         raise ValueError(f"the threshold is {threshold}")
-    return Checkpoint(path, settings, state, content.get("training"), threshold=threshold)
+    class_map = ClassMap(dict(content["class_map"])) if "class_map" in content else None
+    training = content.get("training")
+    return Checkpoint(path, settings, state, training, threshold=threshold, class_map=class_map)
 
 
 def save_checkpoint(
-    path: Path, cfg: CfgNode, detector: Detector, training: dict[str, Any] | None = None
+    path: Path,
+    cfg: CfgNode,
+    detector: Detector,
+    training: dict[str, Any] | None = None,
+    threshold: float = DEFAULT_THRESHOLD,
 ) -> None:
     config: dict[str, Any] = {}
     for key, value in _detector_settings(flatten(cfg), path).items():
@@ -181,6 +213,10 @@ def save_checkpoint(
         "model": {key: tensor.cpu().contiguous() for key, tensor in state.items()},
         **({"training": tree_map_only(Tensor, Tensor.cpu, training)} if training else {}),
     }
+    if cfg.DATASETS.CLASS_MAP:
+        content["class_map"] = ClassMap.read(cfg.DATASETS.CLASS_MAP).targets
+    if threshold != DEFAULT_THRESHOLD:
+        content["threshold"] = threshold
     with atomic_write(path) as file:
         torch.save(content, file)
 

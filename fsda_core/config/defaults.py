@@ -12,9 +12,9 @@ def get_cfg() -> CfgNode:
 def add_core_config(cfg: CfgNode) -> None:
     """Add the core's keys, and give our defaults to those of Detectron2's keys that we read."""
     cfg.SEED = 0
-    # Written by the trainer into a run's config.yaml: the folder's format, and a hash of the labels
-    # and starting weights, with which --resume tells that it continues the same experiment.
-    cfg.RUN = CfgNode({"FORMAT_VERSION": 0, "INPUT_DIGEST": ""})
+    # Written by the trainer into a run's config.yaml: the folder's format, and hashes of the
+    # labels, images and start, by which --resume tells that it continues the same experiment.
+    cfg.RUN = CfgNode({"FORMAT_VERSION": 0, "INPUT_DIGEST": "", "IMAGE_DIGEST": ""})
 
     cfg.MODEL.DEVICE = "auto"  # "cuda" where there is one, else "cpu"
     cfg.MODEL.META_ARCHITECTURE = "YOLOv5"

@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -38,6 +38,15 @@ class ClassMap:
             return self.targets[class_key(name)]
         is_target = class_key(name) in {class_key(new) for new in self.targets.values() if new}
         return name if is_target else self.targets.get(_OTHERS, name)
+
+    def of_outputs(self, names: Sequence[str]) -> list[str]:
+        """A model's classes. A dropped one is still an output, under a name that no label has."""
+        mapped = list(map(self, names))
+        taken = {class_key(new) for new in (*mapped, *self.targets.values()) if new}
+        return [
+            new or (f"{old} (dropped)" if class_key(old) in taken else old)
+            for old, new in zip(names, mapped, strict=True)
+        ]
 
     def unused(self, names: Iterable[str]) -> list[str]:
         return sorted(self.targets.keys() - {_OTHERS, *map(class_key, names)})

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -71,10 +72,13 @@ def check_data(data: str | Path, cfg: CfgNode | None = None, role: Role = Role.A
     return Findings(replace(dataset, records=readable(dataset.records, problems)), problems)
 
 
-def unused_mappings(cfg: CfgNode | None, datasets: list[Dataset]) -> list[str]:
-    """A warning, if the class map has names that none of the sets has."""
+def unused_mappings(
+    cfg: CfgNode | None, datasets: list[Dataset], outputs: Sequence[str] = ()
+) -> list[str]:
+    """A warning, if the class map has names that neither the sets nor a model's `outputs` have."""
     file = cfg.DATASETS.CLASS_MAP if cfg else ""
-    unused = ClassMap.read(file).unused(name for data in datasets for name in data.own_classes)
+    names = [name for data in datasets for name in data.own_classes]
+    unused = ClassMap.read(file).unused([*names, *outputs])
     return [f"{file} maps {some_of(unused)}, which no labels here name."] if unused else []
 
 

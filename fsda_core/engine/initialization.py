@@ -16,7 +16,7 @@ from .run_data import labelled_classes
 
 def initialize_detector(cfg: CfgNode, datasets: Sequence[Dataset]) -> Detector:
     """Build the detector for these training sets, writing what they decide into `cfg`."""
-    checkpoint = read_checkpoint(cfg.MODEL.WEIGHTS) if cfg.MODEL.WEIGHTS else None
+    checkpoint = read_checkpoint(cfg.MODEL.WEIGHTS).named(cfg) if cfg.MODEL.WEIGHTS else None
     source = None
     if cfg.MODEL.FROM_SOURCE_MODEL:
         source = _keep_source_model(cfg, checkpoint, datasets)

@@ -6,6 +6,7 @@ from itertools import product
 
 from detectron2.config import CfgNode
 
+from ..checkpoint import read_checkpoint
 from ..data import Dataset, Domain, Role, load_dataset, tiling
 from ..data.classes import merge_classes, missing_classes
 from ..data.commands import unused_mappings
@@ -50,7 +51,9 @@ class RunData:
                     logger.info(
                         f"       Its objects are small: cropping at {scale:.2f} of its size."
                     )
-        for warning in unused_mappings(cfg, [*sets, *data.tests]):
+        mapped = cfg.DATASETS.CLASS_MAP and cfg.MODEL.WEIGHTS
+        outputs = read_checkpoint(cfg.MODEL.WEIGHTS).own_classes(cfg) if mapped else []
+        for warning in unused_mappings(cfg, [*sets, *data.tests], outputs):
             logger.warning(warning)
         data.check(cfg)
         return data

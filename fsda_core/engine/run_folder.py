@@ -4,27 +4,30 @@ import hashlib
 import os
 import re
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
 
 from ..checkpoint import Checkpoint, read_checkpoint, save_checkpoint
+from ..checkpoint.detector import DEFAULT_THRESHOLD
 from ..config import flatten, read_file
 from ..config.checks import DATA_KEYS
 from ..config.merge import as_lists
 from ..data import Dataset, Domain
 from ..data.dataset import objects
 from ..errors import UserError, some_of
-from ..files import require_unused, write_text
+from ..files import atomic_write, require_unused, write_text
 from ..modeling import Detector
 
 FORMAT_VERSION = 1
 FINAL_MODEL = "model_final.pth"
+REJECTED_MODEL = "model_rejected.pth"
 _TAG = "last_checkpoint"
 OUTPUTS = ("config.yaml", "log.txt", "metrics.json", _TAG, "model_*.pth", "inference")
 
-# What may differ on resuming. RUN.INPUT_DIGEST stands for the paths, so that files can move.
+# What may differ on resuming. The digests stand for the paths, so that files can move.
 FREE_KEYS = (
     "OUTPUT_DIR",
     "MODEL.WEIGHTS",
@@ -37,6 +40,10 @@ FREE_KEYS = (
     "SOLVER.PRECISION",
     "TEST.",
 )
+_CHANGED_INPUTS = {
+    "RUN.INPUT_DIGEST": "the training data or the starting weights have changed",
+    "RUN.IMAGE_DIGEST": "the training images have changed",
+}
 
 
 class RunFolder:
@@ -82,17 +89,19 @@ class RunFolder:
             previous.unlink()
 
     def save_final(self, detector: Detector) -> None:
-        save_checkpoint(self.path / FINAL_MODEL, self.cfg, detector)
-        write_text(self.path / _TAG, FINAL_MODEL)
+        """A finished run that is resumed keeps its threshold, and a model that is imported too."""
+        path, cfg = trained_model(self.path), self.cfg
+        imported = cfg.MODEL.FROM_SOURCE_MODEL and not cfg.SOLVER.MAX_ITER
+        same = path if path.exists() else imported and cfg.MODEL.WEIGHTS
+        threshold = read_checkpoint(same).threshold if same else DEFAULT_THRESHOLD
+        save_checkpoint(path, cfg, detector, threshold=threshold)
+        write_text(self.path / _TAG, path.name)
 
     def _changes_since(self, saved: dict[str, Any], free: tuple[str, ...]) -> list[str]:
         changes = []
         for key, value in flatten(self.cfg).items():
             if key in saved and not key.startswith(free) and as_lists(value) != saved[key]:
-                inputs = "the training data or the starting weights have changed"
-                changes.append(
-                    inputs if key == "RUN.INPUT_DIGEST" else f"{key} was {saved[key]}, is {value}"
-                )
+                changes.append(_CHANGED_INPUTS.get(key, f"{key} was {saved[key]}, is {value}"))
         return changes
 
 
@@ -117,6 +126,33 @@ def require_no_outputs(folder: Path, resume: bool, outputs: Sequence[str] = OUTP
         require_unused(folder, outputs, "Pass --resume to continue that run, or choose another.")
 
 
+def trained_model(folder: Path) -> Path:
+    """Where a run's own result is, once it has one. :data:`FINAL_MODEL` may be a baseline."""
+    if not ((folder / _TAG).exists() and (folder / _TAG).read_text().strip() == REJECTED_MODEL):
+        return folder / FINAL_MODEL
+    if not (folder / REJECTED_MODEL).exists():
+        raise UserError(
+            f"The model that the run in {folder} trained was {REJECTED_MODEL}, which is gone. Put "
+            "it back, or choose another folder."
+        )
+    return folder / REJECTED_MODEL
+
+
+def hand_over(folder: Path, adapted: Path, instead: Path | None = None) -> None:
+    """
+    Make `adapted` the model to deploy, or reject it for the one `instead`. Wherever this is
+    interrupted, :func:`trained_model` finds the adapted one.
+    """
+    own = folder / (REJECTED_MODEL if instead else FINAL_MODEL)
+    _copy(adapted, own)
+    if is_run(folder):
+        write_text(folder / _TAG, own.name)
+    if instead:
+        _copy(instead, folder / FINAL_MODEL)
+    else:
+        (folder / REJECTED_MODEL).unlink(missing_ok=True)
+
+
 def weights_of_run(folder: Path) -> Path:
     if (latest := _latest_checkpoint(folder)) is None:
         raise UserError(f"The run in {folder} has saved no model yet. Give MODEL.WEIGHTS.")
@@ -138,12 +174,36 @@ def input_digest(weights: str, training_sets: Mapping[Domain, Sequence[Dataset]]
                         (os.path.basename(file), record["width"], record["height"], boxes)
                     ).encode()
                 )
-                if domain == Domain.TARGET:  # the others may be too large to read twice
+                if domain == Domain.TARGET:  # as the first runs, which have no image digest, did
                     digest.update(Path(file).read_bytes())
     return f"sha256:{digest.hexdigest()}"
 
 
+def image_digest(training_sets: Mapping[Domain, Sequence[Dataset]]) -> str:
+    """A hash of the content of all training images."""
+    records = (record for sets in training_sets.values() for d in sets for record in d.records)
+    digests = "".join(file_digest(record["file_name"]) for record in records)
+    return f"sha256:{hashlib.sha256(digests.encode()).hexdigest()}"
+
+
+def file_digest(path: str | Path) -> str:
+    """The stages of a command read an unchanged file only once."""
+    status = os.stat(path)
+    return _file_digest(os.path.abspath(path), status.st_ino, status.st_size, status.st_ctime_ns)
+
+
+@cache
+def _file_digest(path: str, *_: int) -> str:
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+
+
+def _copy(file: Path, destination: Path) -> None:
+    if file != destination:
+        with atomic_write(destination) as copy:
+            copy.write(file.read_bytes())
+
+
 def _latest_checkpoint(folder: Path) -> Path | None:
-    if (folder / FINAL_MODEL).exists():
-        return folder / FINAL_MODEL
+    if (final := trained_model(folder)).exists():
+        return final
     return folder / (folder / _TAG).read_text().strip() if (folder / _TAG).exists() else None

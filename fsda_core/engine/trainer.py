@@ -222,6 +222,7 @@ class Trainer(TrainerBase):
         cfg = self.cfg
         cfg.RUN.FORMAT_VERSION = run_folder.FORMAT_VERSION
         cfg.RUN.INPUT_DIGEST = run_folder.input_digest(cfg.MODEL.WEIGHTS, self.training_sets)
+        cfg.RUN.IMAGE_DIGEST = run_folder.image_digest(self.training_sets)
         cfg.OUTPUT_DIR = str(Path(cfg.OUTPUT_DIR).expanduser().absolute())
         if cfg.DATASETS.CLASS_MAP:
             cfg.DATASETS.CLASS_MAP = str(Path(cfg.DATASETS.CLASS_MAP).expanduser().absolute())

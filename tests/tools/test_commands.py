@@ -79,6 +79,7 @@ def test_adapt_compares_methods_that_differ_only_in_their_own_keys(compared):
         "DATALOADER.DOMAINS",
         "OUTPUT_DIR",
         "RUN.INPUT_DIGEST",
+        "RUN.IMAGE_DIGEST",
     }
     for folder in (out / "source", *folders.values()):
         assert not same_weights(out / "model_final.pth", folder / "model_final.pth")

@@ -55,7 +55,7 @@ def load_config(
     recipe = "factory" if given.MODEL.WEIGHTS else "factory-new-detector"
     cfg = SFFSDATrainer.load_config(config.config_file(recipe), own, overrides, flags)
     if given.MODEL.WEIGHTS and given.MODEL.CLASSES:
-        names = read_checkpoint(cfg.MODEL.WEIGHTS).classes(cfg)
+        names = read_checkpoint(cfg.MODEL.WEIGHTS).own_classes(cfg)
         require(cfg, "MODEL.CLASSES", names == cfg.MODEL.CLASSES, f"the detector's own, {names}")
     return cfg
 

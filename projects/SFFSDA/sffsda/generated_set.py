@@ -1,11 +1,15 @@
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from detectron2.config import CfgNode
 from PIL import Image
 from torch import Tensor
 
-from fsda_core.data import Dataset
+from fsda_core.data import Dataset, Role, load_dataset
+from fsda_core.data.class_map import ClassMap
+from fsda_core.data.classes import find_classes, merge_classes
 from fsda_core.data.dataset import Record, to_coco
 from fsda_core.files import atomic_write, write_json
 
@@ -65,6 +69,16 @@ def twins_of(data: str | Path) -> list[Path]:
     """The COCO file of a generated set's twins, if it has one."""
     twins = Path(data).expanduser().with_name(f"{TWINS}.json")
     return [twins] if Path(data).name == f"{IMAGES}.json" and twins.is_file() else []
+
+
+def load_generated(data: str | Path, cfg: CfgNode, role: Role = Role.ANY) -> Dataset:
+    """A set that a stage wrote. Its classes are the detector's, and are renamed as those are."""
+    dataset = load_dataset(data, role)
+    names = ClassMap.read(cfg.DATASETS.CLASS_MAP).of_outputs(dataset.classes)
+    places = find_classes(names, classes := merge_classes(names))
+    for box in (box for record in dataset.records for box in record["annotations"]):
+        box["category_id"] = places[box["category_id"]]
+    return replace(dataset, classes=classes, category_ids=list(range(1, len(classes) + 1)))
 
 
 def save_png(image: np.ndarray, path: Path) -> None:

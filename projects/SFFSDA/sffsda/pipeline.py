@@ -52,6 +52,8 @@ class Pipeline:
         self.cfg = cfg = cfg.clone()
         cfg.DATASETS.TEST = ()  # scoring is a stage of its own
         self.stages = stages
+        self.mapped = cfg.clone()
+        cfg.DATASETS.CLASS_MAP = ""
         weights = cfg.MODEL.WEIGHTS
         self.detector = file_digest(read_checkpoint(weights).path) if weights else None
 
@@ -141,14 +143,16 @@ class Pipeline:
             **self.settings("SFFSDA.GUARD.", "SFFSDA.MAX_TILES", "SFFSDA.LABELS.SCORE_THRESH"),
             **self.settings("SFFSDA.SCENES."),
         }
-        work = partial(finetune, self.cfg, data, resume=True, twins=twins, backgrounds=backgrounds)
+        work = partial(
+            finetune, self.mapped, data, resume=True, twins=twins, backgrounds=backgrounds
+        )
         return self.stages.run(name, inputs, _MODEL, work)
 
     def score(self, method: str, model: Path, test: Dataset) -> tuple[Scores, Path]:
         """With the file of its detections."""
         checkpoint = read_checkpoint(model)
         # One cap and one size for all methods.
-        cfg = self.cfg.clone()
+        cfg = self.mapped.clone()
         cfg.TEST.DETECTIONS_PER_IMAGE = max(cfg.TEST.DETECTIONS_PER_IMAGE, test.most_boxes())
         inputs = {"model": file_digest(checkpoint.path), "test set": test.digest()}
         ids = repr([record["image_id"] for record in test.records])

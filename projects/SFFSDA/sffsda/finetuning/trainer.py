@@ -11,7 +11,7 @@ from torch import nn
 
 from fsda_core.checkpoint import read_checkpoint
 from fsda_core.config import require
-from fsda_core.data import Dataset, Domain, load_dataset, tiling
+from fsda_core.data import Dataset, Domain, tiling
 from fsda_core.data.batches import Augmentation, batch_counts
 from fsda_core.data.classes import find_classes, merge_classes, missing_classes
 from fsda_core.data.dataset import annotation
@@ -24,6 +24,7 @@ from fsda_core.log import logger
 from fsda_core.modeling import Detector
 
 from ..config import add_sffsda_config, check_sffsda_config
+from ..generated_set import load_generated
 from ..scenes import SceneAugmentation, SceneComposer
 from ..source_detector import TRIAL_IMAGES, SourceDetector
 from .guard import ForgettingGuard
@@ -65,7 +66,8 @@ class SFFSDATrainer(Trainer):
         if not cfg.SFFSDA.SCENES.BACKGROUNDS:
             return sets
         require(cfg, "DATASETS.UNLABELLED", not cfg.DATASETS.UNLABELLED, "empty with backgrounds")
-        backgrounds, frame = load_dataset(cfg.SFFSDA.SCENES.BACKGROUNDS), cfg.INPUT.TILES.FRAME
+        backgrounds = load_generated(cfg.SFFSDA.SCENES.BACKGROUNDS, cfg)
+        frame = cfg.INPUT.TILES.FRAME
         scale = cfg.INPUT.MAX_SIZE_TEST / frame if frame else None
         return sets | {Domain.UNLABELLED: [tiling.at_scale(backgrounds, scale)]}
 
@@ -151,7 +153,7 @@ def guarded_classes(cfg: CfgNode, classes: list[str], shots: list[Dataset]) -> l
         return []
     taught = labelled_classes(shots)
     if cfg.SFFSDA.SCENES.BACKGROUNDS:
-        backgrounds = load_dataset(cfg.SFFSDA.SCENES.BACKGROUNDS)
+        backgrounds = load_generated(cfg.SFFSDA.SCENES.BACKGROUNDS, cfg)
         shown = Counter(
             category
             for record in backgrounds.records_for(backgrounds.classes)
