@@ -1,3 +1,5 @@
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 from torch import Tensor
 
@@ -6,9 +8,16 @@ def at_least_float32(x: Tensor) -> Tensor:
     return x if x.dtype in (torch.float32, torch.float64) else x.float()
 
 
-def full_precision(x: Tensor) -> torch.autocast:
+def full_precision(x: Tensor) -> AbstractContextManager:
     """A context that keeps a caller's autocast out of distances, which cancel badly in 16 bits."""
-    return torch.autocast(x.device.type, enabled=False)
+    return nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False)
+
+
+def is_readable(x: Tensor) -> bool:
+    """Whether Python can look at the values, though on a GPU it would have to wait for them."""
+    if torch.compiler.is_compiling() or x.is_meta:
+        return False
+    return not (x.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
 def as_points(x: Tensor, name: str, width: int | None = None) -> Tensor:

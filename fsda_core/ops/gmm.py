@@ -5,13 +5,14 @@ import torch
 from torch import Tensor
 
 from ._common import as_points, full_precision
-from .kmeans import checked_points, kmeans
+from ._padding import centered, real_rows
+from .kmeans import can_stop, checked_points, cluster
 from .native import is_native
 
 torch.library.define(
     "fsda::em",
-    "(Tensor points, Tensor means, bool full, int max_iter, float tol, float variance_floor) "
-    "-> (Tensor, Tensor, Tensor)",
+    "(Tensor points, Tensor? used, Tensor means, bool full, int max_iter, float tol, "
+    "float variance_floor) -> (Tensor, Tensor, Tensor)",
 )
 
 
@@ -35,6 +36,7 @@ def fit_gmm(
     max_iter: int = 100,
     tol: float = 1e-3,
     variance_floor: float = 1e-6,
+    mask: Tensor | None = None,
 ) -> GaussianMixture:
     """
     Fit a Gaussian mixture by expectation-maximisation. Deterministic.
@@ -48,49 +50,58 @@ def fit_gmm(
         tol: stop once the mean log-likelihood changes by less than this.
         variance_floor: added to every variance, as a fraction of the points' mean variance, so
             that a component with one point keeps a finite density at any scale.
+        mask: as in :func:`kmeans`.
     """
-    x, init = checked_points(x, k, init)
+    (x, used, _), init = checked_points(x, k, init, mask)
     if covariance not in ("diag", "full"):
         raise ValueError(f"covariance must be 'diag' or 'full', not {covariance!r}")
     if not variance_floor > 0:
         raise ValueError(f"variance_floor must be positive, not {variance_floor}")
-    means = kmeans(x, k).centers if init is None else init
+    means = cluster(x, used, k)[0] if init is None else init
     em = torch.ops.fsda.em.default if is_native(x.device) else _em
     if covariance == "diag":
-        return GaussianMixture(*em(x, means, False, max_iter, tol, variance_floor))
+        return GaussianMixture(*em(x, used, means, False, max_iter, tol, variance_floor))
     # Few points in many dimensions give covariances that float32 cannot factorise.
     weights, means, covariances = em(
-        x.double(), means.double(), True, max_iter, tol, variance_floor
+        x.double(), used, means.double(), True, max_iter, tol, variance_floor
     )
     return GaussianMixture(weights.to(x.dtype), means.to(x.dtype), covariances)
 
 
 def _em(
-    x: Tensor, means: Tensor, full: bool, max_iter: int, tol: float, variance_floor: float
+    x: Tensor,
+    used: Tensor | None,
+    means: Tensor,
+    full: bool,
+    max_iter: int,
+    tol: float,
+    variance_floor: float,
 ) -> GaussianMixture:
     """The reference."""
     with full_precision(x):
-        k, origin = len(means), x.mean(0)
-        x = x - origin
-        variances = x.square().mean(0)
+        k, real = len(means), real_rows(x, used)
+        x, origin = centered(x, real)
+        variances = x.square().sum(0) / real.sum()
         floor = variance_floor * torch.where(variances.any(), variances.mean(), 1.0)
         start = (variances + floor).repeat(k, 1)
         mixture = GaussianMixture(
             x.new_full((k,), 1 / k), means - origin, start.diag_embed() if full else start
         )
-        previous = -math.inf
+        previous, done = x.new_full((), -math.inf), x.new_zeros((), dtype=torch.bool)
         for _ in range(max_iter):
             joint = _joint_log_prob(mixture, x)
-            mixture = _maximise(x, joint.softmax(0), floor, full)
-            likelihood = joint.logsumexp(0).mean().item()
-            if abs(likelihood - previous) < tol:
+            updated = _maximise(x, joint.softmax(0) * real, floor, full)
+            pairs = zip(mixture, updated, strict=True)
+            mixture = GaussianMixture(*[torch.where(done, old, new) for old, new in pairs])
+            likelihood = joint.logsumexp(0) @ real / real.sum()
+            done, previous = done | ((likelihood - previous).abs() < tol), likelihood
+            if can_stop(done):
                 break
-            previous = likelihood
-        return mixture._replace(means=mixture.means + origin)
+        return GaussianMixture(mixture.weights, mixture.means + origin, mixture.covariances)
 
 
 @torch.library.register_fake("fsda::em")
-def _(x: Tensor, means: Tensor, full: bool, *_: float) -> tuple[Tensor, ...]:
+def _(x: Tensor, used: Tensor | None, means: Tensor, full: bool, *_: float) -> tuple[Tensor, ...]:
     k, d = means.shape
     return x.new_empty(k), x.new_empty(k, d), x.new_empty((k, d, d) if full else (k, d))
 

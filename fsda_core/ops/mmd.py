@@ -5,23 +5,28 @@ import torch
 from torch import Tensor
 
 from ..devices import send
-from ._common import as_points, full_precision, squared_distances
+from ._common import as_points, full_precision, is_readable, squared_distances
+from ._padding import centered, pack, real_rows
 from .native import differentiable, is_native
 
-# Falling, so that the CPU kernel gets each term by squaring the one before.
-_BANDWIDTH_FACTORS = torch.tensor([4.0, 2.0, 1.0, 0.5, 0.25])
 _MIN_MEAN_DISTANCE = 1e-12  # identical points would give a bandwidth of zero
 
 # Returns the value with its gradients, which share most of the work, so backward only scales them.
 # A positive `min_unit` makes the bandwidths multiples of the mean squared distance, or of itself.
 torch.library.define(
     "fsda::mmd",
-    "(Tensor x, Tensor y, Tensor bandwidths, float min_unit, bool for_x, bool for_y) "
-    "-> (Tensor, Tensor, Tensor)",
+    "(Tensor x, Tensor y, Tensor? x_used, Tensor? y_used, Tensor bandwidths, float min_unit, "
+    "bool for_x, bool for_y) -> (Tensor, Tensor, Tensor)",
 )
 
 
-def mmd(x: Tensor, y: Tensor, bandwidths: Sequence[float] | Tensor | None = None) -> Tensor:
+def mmd(
+    x: Tensor,
+    y: Tensor,
+    bandwidths: Sequence[float] | Tensor | None = None,
+    x_mask: Tensor | None = None,
+    y_mask: Tensor | None = None,
+) -> Tensor:
     """
     The biased estimate of squared maximum mean discrepancy. Differentiable in both sets.
 
@@ -31,6 +36,7 @@ def mmd(x: Tensor, y: Tensor, bandwidths: Sequence[float] | Tensor | None = None
         x, y: `[n,d]` and `[m,d]`. If either is empty, the result and its gradient are zero.
         bandwidths: by default 1/4, 1/2, 1, 2 and 4 times the mean squared distance between
             distinct points of both sets pooled. No gradient flows through them.
+        x_mask, y_mask: `[n]` and `[m]` bools on the sets' device. Only these rows count.
 
     Returns:
         A scalar, in at least float32.
@@ -40,47 +46,66 @@ def mmd(x: Tensor, y: Tensor, bandwidths: Sequence[float] | Tensor | None = None
     y = as_points(y, "y", x.shape[1])
     if x.dtype != y.dtype:
         x, y = x.double(), y.double()
-    if bandwidths is None:
-        widths, min_unit = _BANDWIDTH_FACTORS.to(x.dtype), _MIN_MEAN_DISTANCE
-    else:
-        widths, min_unit = torch.as_tensor(bandwidths, dtype=x.dtype).detach().flatten(), 0.0
-        if len(widths) == 0 or not (widths > 0).all():
-            raise ValueError(f"bandwidths must be positive, not {widths.tolist()}")
-        widths = widths.sort(descending=True).values
+    widths = _falling(bandwidths, x)
+    min_unit = _MIN_MEAN_DISTANCE if bandwidths is None else 0.0
+    (x, x_used, _), (y, y_used, _) = pack(x, x_mask, "x_mask"), pack(y, y_mask, "y_mask")
     if len(x) == 0 or len(y) == 0:
         return x[:0].sum() + y[:0].sum()
-    widths = send(widths, x.device)
-    if not native:
-        return _mmd(x, y, widths, min_unit)
-    wanted = (points.requires_grad and torch.is_grad_enabled() for points in (x, y))
-    return _native_mmd(x, y, widths, min_unit, *wanted)[0]
+    if native:
+        wanted = (points.requires_grad and torch.is_grad_enabled() for points in (x, y))
+        value = _native_mmd(x, y, x_used, y_used, widths, min_unit, *wanted)[0]
+    else:
+        value = _mmd(x, y, x_used, y_used, widths, min_unit)
+    for used in (x_used, y_used):
+        value = value if used is None else torch.where(used[0] > 0, value, 0)
+    return value
 
 
-def _mmd(x: Tensor, y: Tensor, bandwidths: Tensor, min_unit: float) -> Tensor:
+def _falling(bandwidths: Sequence[float] | Tensor | None, x: Tensor) -> Tensor:
+    """In that order the CPU kernel gets each term by squaring the one before."""
+    if bandwidths is None:
+        return torch.logspace(2, -2, 5, base=2, dtype=x.dtype, device=x.device)
+    if isinstance(bandwidths, Tensor):
+        widths = bandwidths.detach().flatten().to(x.dtype)
+        known = widths.tolist() if is_readable(widths) else [1] * len(widths)
+    else:
+        known = [float(width) for width in bandwidths]
+    if not known or not all(width > 0 for width in known):
+        raise ValueError(f"bandwidths must be positive, not {known}")
+    if not isinstance(bandwidths, Tensor):  # filled in, as a CUDA graph cannot copy from Python
+        widths = torch.stack([x.new_full((), width) for width in known])
+    return send(widths.sort(descending=True).values, x.device)
+
+
+def _mmd(
+    x: Tensor,
+    y: Tensor,
+    x_used: Tensor | None,
+    y_used: Tensor | None,
+    bandwidths: Tensor,
+    min_unit: float,
+) -> Tensor:
     """The reference."""
     with full_precision(x):
-        points = torch.cat([x, y])
-        points = points - points.detach().mean(0)
+        in_x, in_y = real_rows(x, x_used).double(), real_rows(y, y_used).double()
+        real = torch.cat([in_x, in_y]).to(x.dtype)
+        points, _ = centered(torch.cat([x, y]), real)
         if min_unit:
-            mean_distance = 2 * points.detach().square().sum() / (len(points) - 1)
+            mean_distance = 2 * points.detach().square().sum() / (real.sum() - 1)
             bandwidths = bandwidths * mean_distance.clamp(min=min_unit)
         itself = torch.eye(len(points), dtype=torch.bool, device=points.device)
         distances = squared_distances(points, points).masked_fill(itself, 0)
         kernel = (distances / -bandwidths[:, None, None]).exp().sum(0)
-        # The three terms nearly cancel when the sets are alike.
-        n = len(x)
-        within_x, within_y, between = (
-            block.mean(dtype=torch.float64)
-            for block in (kernel[:n, :n], kernel[n:, n:], kernel[:n, n:])
-        )
-        return (within_x + within_y - 2 * between).to(points.dtype)
+        # In float64, as the terms nearly cancel when the sets are alike.
+        weights = torch.cat([in_x / in_x.sum(), -in_y / in_y.sum()])
+        return (weights @ kernel.double() @ weights).to(x.dtype)
 
 
 @torch.library.register_fake("fsda::mmd")
-def _(x: Tensor, y: Tensor, bandwidths: Tensor, min_unit: float, for_x: bool, for_y: bool) -> tuple:
+def _(x: Tensor, y: Tensor, *others: Any) -> tuple:
     gradients = (
         x.new_empty(points.shape[0] if wanted else 0, x.shape[1])
-        for points, wanted in ((x, for_x), (y, for_y))
+        for points, wanted in zip((x, y), others[-2:], strict=True)
     )
     return x.new_empty(()), *gradients
 
@@ -99,7 +124,7 @@ def _scale_gradients(ctx: Any, factor: Tensor | None, *_: None) -> tuple[Tensor 
         factor * gradient if wanted and factor is not None else None
         for gradient, wanted in zip(ctx.saved_tensors, ctx.wanted, strict=True)
     )
-    return *scaled, None, None, None, None
+    return *scaled, *[None] * 6
 
 
 _native_mmd = differentiable("mmd", _save_gradients, _scale_gradients)

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..devices import send
-from ._common import at_least_float32, full_precision
+from ._common import at_least_float32, is_readable
 from .native import differentiable, is_native
 
 torch.library.define("fsda::regions", "(Tensor rois, int n, int h, int w, float scale) -> Tensor")
@@ -16,7 +16,9 @@ torch.library.define(
 )
 
 
-def roi_avg_pool(features: Tensor, rois: Tensor, spatial_scale: float) -> Tensor:
+def roi_avg_pool(
+    features: Tensor, rois: Tensor, spatial_scale: float, check: bool = True
+) -> Tensor:
     """
     Average a feature map inside each box. Differentiable in `features`.
 
@@ -25,14 +27,15 @@ def roi_avg_pool(features: Tensor, rois: Tensor, spatial_scale: float) -> Tensor
 
     Args:
         features: `[N,C,H,W]`.
-        rois: `[K,5]` of (image index, x0, y0, x1, y1), in input pixels. They are checked on the
-            CPU: left there, they do not make the call wait for a GPU.
+        rois: `[K,5]` of (image index, x0, y0, x1, y1), in input pixels.
         spatial_scale: cells per input pixel, that is 1 / stride.
+        check: whether to refuse invalid `rois`, which waits for a GPU that holds them. They are
+            never checked in a CUDA graph or under `torch.compile`.
 
     Returns:
         `[K,C]`, in at least float32.
     """
-    regions = send(_regions(features, rois, spatial_scale), features.device)
+    regions = send(_regions(features, rois, spatial_scale, check), features.device)
     region_means = _native_means if is_native(features.device) else _region_means
     return region_means(at_least_float32(features).permute(0, 2, 3, 1), regions)
 
@@ -45,7 +48,7 @@ def roi_slice(features: Tensor, rois: Tensor, spatial_scale: float) -> list[Tens
     ]
 
 
-def _regions(features: Tensor, rois: Tensor, spatial_scale: float) -> Tensor:
+def _regions(features: Tensor, rois: Tensor, spatial_scale: float, check: bool = True) -> Tensor:
     """`[K,5]` integers: image, left, top, right, bottom, with the far edges exclusive."""
     if features.ndim != 4 or 0 in features.shape[1:]:
         raise ValueError(f"features must have shape [N, C, H, W], not {list(features.shape)}")
@@ -53,36 +56,36 @@ def _regions(features: Tensor, rois: Tensor, spatial_scale: float) -> Tensor:
         raise ValueError(f"rois must have shape [K, 5], not {list(rois.shape)}")
     if not 0 < spatial_scale < float("inf"):
         raise ValueError(f"spatial_scale must be positive, not {spatial_scale}")
-    rois, (images, _, height, width) = at_least_float32(rois.detach()).cpu(), features.shape
-    if is_native(rois.device) and not torch.compiler.is_compiling():
-        regions = torch.ops.fsda.regions.default(rois, images, height, width, spatial_scale)
-        if regions.shape == rois.shape:  # else a box is invalid
-            return regions
-    if not rois.isfinite().all():
-        raise ValueError("rois must be finite")
-    image = rois[:, :1]
-    if ((image < 0) | (image >= images) | (image != image.floor())).any():
-        raise ValueError(f"rois' image indices must be integers from 0 to {images - 1}")
-
-    size = rois.new_tensor([width, height])
-    near = (rois[:, 1:3] * spatial_scale).floor().clamp(min=0).minimum(size - 1)
-    far = (rois[:, 3:5] * spatial_scale).ceil().minimum(size).maximum(near + 1)
-    return torch.cat([image, near, far], dim=1).long()
+    rois, (images, _, height, width) = at_least_float32(rois.detach()), features.shape
+    if check and is_readable(rois):
+        if not rois.isfinite().all():
+            raise ValueError("rois must be finite")
+        image = rois[:, 0]
+        if ((image < 0) | (image >= images) | (image != image.floor())).any():
+            raise ValueError(f"rois' image indices must be integers from 0 to {images - 1}")
+    image, x0, y0, x1, y1 = rois.nan_to_num().unbind(1)
+    edges = []
+    for low, high, size in ((x0, x1, width), (y0, y1, height)):
+        near = (low * spatial_scale).floor().clamp(0, size - 1)
+        edges += [near, (high * spatial_scale).ceil().clamp(max=size).maximum(near + 1)]
+    return torch.stack([image.clamp(0, images - 1), *edges[::2], *edges[1::2]], dim=1).long()
 
 
 def _region_means(cells: Tensor, regions: Tensor) -> Tensor:
-    """The reference. It lists all boxes' cells end to end, and each box is a "bag" of them."""
+    """The reference: a summed-area table, in float64 as its corners nearly cancel."""
     image, left, top, right, bottom = regions.unbind(1)
-    _, height, width, channels = cells.shape
-    columns = right - left
-    areas = columns * (bottom - top)
-    starts = areas.cumsum(0) - areas
-    box = torch.repeat_interleave(areas)
-    place = torch.arange(len(box), device=box.device) - starts[box]
-    row, column = top[box] + place // columns[box], left[box] + place % columns[box]
-    members, table = (image[box] * height + row) * width + column, cells.reshape(-1, channels)
-    with full_precision(cells):
-        return F.embedding_bag(members, table, starts, mode="mean") if len(regions) else table[:0]
+    rows, columns = torch.stack([bottom, top, bottom, top]), torch.stack([right, left, left, right])
+    corners = ((image * (cells.shape[1] + 1) + rows) * (cells.shape[2] + 1) + columns).flatten()
+
+    def sums(values: Tensor) -> Tensor:
+        table = F.pad(values, (0, 0, 1, 0, 1, 0)).cumsum(1).cumsum(2).flatten(0, 2)
+        a, b, c, d = table.index_select(0, corners).unflatten(0, (4, len(regions)))
+        return a + b - c - d
+
+    # In the table, a value that is not finite would reach boxes that do not hold it.
+    finite = cells.isfinite()
+    means = sums(cells.where(finite, 0).double()) / ((right - left) * (bottom - top))[:, None]
+    return means.to(cells.dtype).where(sums(~finite) == 0, torch.nan)
 
 
 @torch.library.register_fake("fsda::region_means")

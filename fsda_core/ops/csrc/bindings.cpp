@@ -62,21 +62,35 @@ Tensor spread_means(Tensor means, Tensor regions, int64_t n, int64_t height, int
 
 using Triple = std::tuple<Tensor, Tensor, Tensor>;
 
-Triple lloyd(Tensor points, Tensor centers, int64_t max_iter, double tol) {
+using Count = std::optional<Tensor>;
+
+const int64_t* address(const Count& used, const Tensor& points) {
+  if (!used) return nullptr;
+  return Data(dense(*used, points, ScalarType::Long, {1}));
+}
+
+// The kernels do not touch the rows of padding.
+Tensor rows_for(const Count& used, Tensor result) {
+  return used ? torch::stable::zero_(result) : result;
+}
+
+Triple lloyd(Tensor points, Count used, Tensor centers, int64_t max_iter, double tol) {
   const int64_t n = points.size(0), d = points.size(1), k = centers.size(0);
   STD_TORCH_CHECK(n > 0 && d > 0 && k > 0, "fsda: nothing to cluster");
   points = dense(points, points, {n, d});
   centers = torch::stable::clone(dense(centers, points, {k, d}));
   TorchContext context(points);
-  Tensor labels = new_empty(points, {n}, ScalarType::Long), inertia = new_empty(points, {});
+  Tensor labels = rows_for(used, new_empty(points, {n}, ScalarType::Long));
+  Tensor inertia = new_empty(points, {});
   for_dtype(points, [&](auto zero) {
-    run_lloyd<decltype(zero)>(context, {n, d, k, max_iter, tol, Data(points), Data(centers),
-                                        Data(labels), Data(inertia)});
+    run_lloyd<decltype(zero)>(context, {n, d, k, max_iter, tol, Data(points), address(used, points),
+                                        Data(centers), Data(labels), Data(inertia)});
   });
   return {centers, labels, inertia};
 }
 
-Triple em(Tensor points, Tensor means, bool full, int64_t max_iter, double tol, double floor) {
+Triple em(Tensor points, Count used, Tensor means, bool full, int64_t max_iter, double tol,
+          double floor) {
   const int64_t n = points.size(0), d = points.size(1), k = means.size(0);
   STD_TORCH_CHECK(n > 0 && d > 0 && k > 0, "fsda: nothing to cluster");
   points = dense(points, points, {n, d});
@@ -86,12 +100,14 @@ Triple em(Tensor points, Tensor means, bool full, int64_t max_iter, double tol, 
   TorchContext context(points);
   for_dtype(points, [&](auto zero) {
     run_em<decltype(zero)>(context, {n, d, k, max_iter, tol, floor, full, Data(points),
-                                     Data(weights), Data(means), Data(covariances)});
+                                     address(used, points), Data(weights), Data(means),
+                                     Data(covariances)});
   });
   return {weights, means, covariances};
 }
 
-Triple mmd(Tensor x, Tensor y, Tensor bandwidths, double min_unit, bool for_x, bool for_y) {
+Triple mmd(Tensor x, Tensor y, Count x_used, Count y_used, Tensor bandwidths, double min_unit,
+           bool for_x, bool for_y) {
   const int64_t n = x.size(0), m = y.size(0), d = x.size(1), count = bandwidths.size(0);
   STD_TORCH_CHECK(n > 0 && m > 0 && d > 0 && count > 0, "fsda: an argument of mmd is empty");
   x = dense(x, x, {n, d});
@@ -99,12 +115,14 @@ Triple mmd(Tensor x, Tensor y, Tensor bandwidths, double min_unit, bool for_x, b
   bandwidths = dense(bandwidths, x, {count});
   TorchContext context(x);
   Tensor value = new_empty(x, {});
-  Tensor dx = new_empty(x, {for_x ? n : 0, d}), dy = new_empty(x, {for_y ? m : 0, d});
+  Tensor dx = rows_for(x_used, new_empty(x, {for_x ? n : 0, d}));
+  Tensor dy = rows_for(y_used, new_empty(x, {for_y ? m : 0, d}));
   for_dtype(x, [&](auto zero) {
     run_mmd<decltype(zero)>(context, {{n, m},
                                       d,
                                       count,
                                       {Data(x), Data(y)},
+                                      {address(x_used, x), address(y_used, x)},
                                       Data(bandwidths),
                                       min_unit,
                                       Data(value),

@@ -4,6 +4,12 @@
 
 #include <cstdint>
 
+#ifdef __CUDACC__
+#define FSDA_SHARED __host__ __device__
+#else
+#define FSDA_SHARED
+#endif
+
 namespace fsda {
 
 class Context {
@@ -30,14 +36,20 @@ struct Pooling {
   const Region* regions;  // [count], none empty or off the map
 };
 
+// Padded points come with the number of leading rows that are real, which only the device knows.
+FSDA_SHARED inline int64_t rows_in_use(int64_t rows, const int64_t* used) {
+  return !used || *used > rows ? rows : *used < 1 ? 1 : *used;
+}
+
 template <class T>
 struct Lloyd {
   int64_t n, d, k, max_iter;
   double tol;
-  const T* points;  // [n,d]
-  T* centers;       // [k,d]: the start, then the result
-  int64_t* labels;  // [n]
-  T* inertia;       // [1]
+  const T* points;      // [n,d]
+  const int64_t* used;  // [1] or null
+  T* centers;           // [k,d]: the start, then the result
+  int64_t* labels;      // [n]
+  T* inertia;           // [1]
 };
 
 template <class T>
@@ -45,16 +57,18 @@ struct Em {
   int64_t n, d, k, max_iter;
   double tol, variance_floor;
   bool full;
-  const T* points;  // [n,d]
-  T* weights;       // [k]
-  T* means;         // [k,d]: the start, then the result
-  T* covariances;   // [k,d] or, if full, [k,d,d]
+  const T* points;      // [n,d]
+  const int64_t* used;  // [1] or null
+  T* weights;           // [k]
+  T* means;             // [k,d]: the start, then the result
+  T* covariances;       // [k,d] or, if full, [k,d,d]
 };
 
 template <class T>
 struct Mmd {
   int64_t sizes[2], d, bandwidth_count;
-  const T* sets[2];  // [size,d], neither empty
+  const T* sets[2];        // [size,d], neither empty
+  const int64_t* used[2];  // [1] or null
   const T* bandwidths;
   // If positive, the bandwidths are multiples of the mean squared distance, but at least of this.
   double min_unit;
@@ -71,16 +85,16 @@ template <class T>
 void spread_regions(Context& context, const Pooling& pooling, const T* means, T* map);
 
 template <class T>
-void run_lloyd(Context& context, const Lloyd<T>& problem);
+void run_lloyd(Context& context, Lloyd<T> problem);
 
 template <class T>
-void run_em(Context& context, const Em<T>& problem);
+void run_em(Context& context, Em<T> problem);
 
 template <class T>
-void run_mmd(Context& context, const Mmd<T>& problem);
+void run_mmd(Context& context, Mmd<T> problem);
 
 constexpr double kLogTwoPi = 1.8378770664093453;
 
-inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+FSDA_SHARED inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 }  // namespace fsda

@@ -23,7 +23,7 @@ BINDINGS = [
     *("-std=c++17", "-DTORCH_TARGET_VERSION=0x020a000000000000", CSRC / "bindings.cpp"),
     *(f"-isystem{path}" for path in cpp_extension.include_paths()),
 ]
-OP_TESTS = ["test_roi_pool.py", "test_clustering.py", "test_mmd.py"]
+OP_TESTS = ["test_roi_pool.py", "test_clustering.py", "test_mmd.py", "test_masks.py"]
 
 
 def run_all(*commands, **options):

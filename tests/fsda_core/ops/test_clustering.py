@@ -21,7 +21,6 @@ def assert_close(ours, theirs, tolerance):
     np.testing.assert_allclose(ours.cpu(), theirs, rtol=tolerance, atol=tolerance)
 
 
-# On CUDA, the last case of each test is too large for one block.
 @pytest.mark.parametrize(("each", "width"), [(40, 1), (40, 4), (30, 51), (110, 140)])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_kmeans_matches_scikit_learn(device, each, width, dtype):
@@ -146,9 +145,9 @@ def test_bad_arguments_raise(device, fit):
 @pytest.mark.kernels_only
 def test_opcheck(device):
     x = torch.randn(9, 3, device=device)
-    torch.library.opcheck(torch.ops.fsda.lloyd, (x, x[:2], 3, 1e-4))
-    for full in (False, True):
-        torch.library.opcheck(torch.ops.fsda.em, (x, x[:2], full, 3, 0.0, 1e-3))
+    for full, used in ((False, None), (True, torch.tensor([6], device=device))):
+        torch.library.opcheck(torch.ops.fsda.lloyd, (x, used, x[:2], 3, 1e-4))
+        torch.library.opcheck(torch.ops.fsda.em, (x, used, x[:2], full, 3, 0.0, 1e-3))
 
 
 @pytest.mark.kernels_only

@@ -75,7 +75,8 @@ void iterate(Context& context, const Em<T>& p, const T* origin, Covariances cova
 }  // namespace
 
 template <class T>
-void run_em(Context& context, const Em<T>& p) {
+void run_em(Context& context, Em<T> p) {
+  p.n = rows_in_use(p.n, p.used);
   const Moments<T> moments(p.n, p.d, p.points);
   const T floor = p.variance_floor * (moments.mean_variance > 0 ? moments.mean_variance : 1);
   const int64_t entries = p.full ? p.d * p.d : p.d, diagonal_step = p.full ? p.d + 1 : 1;
@@ -93,7 +94,7 @@ void run_em(Context& context, const Em<T>& p) {
   }
 }
 
-template void run_em(Context&, const Em<float>&);
-template void run_em(Context&, const Em<double>&);
+template void run_em(Context&, Em<float>);
+template void run_em(Context&, Em<double>);
 
 }  // namespace fsda

@@ -22,7 +22,8 @@ T assign(const Lloyd<T>& p, int64_t point) {
 }  // namespace
 
 template <class T>
-void run_lloyd(Context&, const Lloyd<T>& p) {
+void run_lloyd(Context&, Lloyd<T> p) {
+  p.n = rows_in_use(p.n, p.used);
   const Chunks chunks(p.n, 96);
   const Moments<T> moments(p.n, p.d, p.points);
   const T* origin = moments.mean.data();
@@ -53,7 +54,7 @@ void run_lloyd(Context&, const Lloyd<T>& p) {
   })[0];
 }
 
-template void run_lloyd(Context&, const Lloyd<float>&);
-template void run_lloyd(Context&, const Lloyd<double>&);
+template void run_lloyd(Context&, Lloyd<float>);
+template void run_lloyd(Context&, Lloyd<double>);
 
 }  // namespace fsda

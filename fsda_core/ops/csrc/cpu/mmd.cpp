@@ -160,11 +160,12 @@ class TiledMmd {
 }  // namespace
 
 template <class T>
-void run_mmd(Context& context, const Mmd<T>& problem) {
-  TiledMmd<T>(context, problem).run();
+void run_mmd(Context& context, Mmd<T> p) {
+  for (int set = 0; set < 2; ++set) p.sizes[set] = rows_in_use(p.sizes[set], p.used[set]);
+  TiledMmd<T>(context, p).run();
 }
 
-template void run_mmd(Context&, const Mmd<float>&);
-template void run_mmd(Context&, const Mmd<double>&);
+template void run_mmd(Context&, Mmd<float>);
+template void run_mmd(Context&, Mmd<double>);
 
 }  // namespace fsda

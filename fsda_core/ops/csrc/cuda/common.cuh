@@ -23,6 +23,18 @@ void launch(Context& context, void (*kernel)(Parameters...), int64_t blocks,
   launch_grid(kernel, unsigned(blocks), kThreads, context.stream, arguments...);
 }
 
+template <class Phases>
+__global__ void __launch_bounds__(kThreads) run_phases(Phases phases) {
+  phases.run();
+}
+
+// `phases.run()` works on a grid of any size, with grid_sync between its phases.
+template <class Phases>
+void launch_phases(Context& context, const Phases& phases, int64_t threads) {
+  const int blocks = std::max<int>(blocks_for(threads), 64);  // for the moments of few points
+  launch_together(run_phases<Phases>, blocks, kThreads, context.stream, phases);
+}
+
 __device__ inline int64_t grid_thread() { return int64_t(blockIdx.x) * kThreads + threadIdx.x; }
 __device__ inline int64_t grid_threads() { return int64_t(gridDim.x) * kThreads; }
 
@@ -55,14 +67,19 @@ __device__ double block_sum(const T* values, int64_t count) {
 // Many sums over the same points, each in chunks so that few sums still fill the device.
 template <class T>
 struct PointSums {
-  int64_t points, outputs, chunks;
+  int64_t outputs, points, chunks;
   T* partials;
 
-  PointSums(Context& context, int64_t points, int64_t outputs)
-      : points(points),
-        outputs(outputs),
-        chunks(std::min({ceil_div(points, 64), ceil_div(1 << 17, outputs), int64_t(256)})),
-        partials(context.scratch<T>(chunks * outputs)) {}
+  PointSums(Context& context, int64_t most_points, int64_t outputs) : outputs(outputs) {
+    cover(most_points);
+    partials = context.scratch<T>(chunks * outputs);
+  }
+
+  FSDA_SHARED void cover(int64_t count) {
+    const int64_t most = outputs < 512 ? 256 : ceil_div(1 << 17, outputs);
+    points = count;
+    chunks = count < 16 * most ? ceil_div(count, 16) : most;
+  }
 
   int64_t threads() const { return chunks * outputs; }
 

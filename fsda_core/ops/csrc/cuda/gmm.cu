@@ -1,7 +1,6 @@
 #include <cmath>
 #include <limits>
 
-#include "iterate.cuh"
 #include "moments.cuh"
 
 namespace fsda {
@@ -9,7 +8,6 @@ namespace {
 
 template <class T>
 struct EmPhases {
-  enum { kFactorize, kExpect, kSum, kMeans, kScatter, kCovariances, kCheck, kPhases };
   static constexpr double kLeastCount = 10 * std::numeric_limits<T>::epsilon();
 
   Em<T> p;
@@ -20,50 +18,47 @@ struct EmPhases {
   T* factors;             // [k,d,d] if full: the Cholesky factors
   T* whiteners;           // [k,entries]: precisions, or the transposed inverses of the factors
   T* responsibilities;    // [n,k]
-  T* floor;               // [1]
   double* log_peaks;      // [k]
   double* counts;         // [k]
   double* log_densities;  // [n]
-  double* likelihood;     // [1], of the previous iteration
-  bool* done;
 
-  int64_t blocks(int phase) const {
-    const int64_t threads[kPhases] = {p.k * kThreads,
-                                      p.n * kWarp,
-                                      sums.threads(),
-                                      p.k * p.d,
-                                      scatters.threads(),
-                                      p.k * entries,
-                                      1};
-    return blocks_for(threads[phase]);
+  __device__ void run() {
+    sums.cover(p.n = rows_in_use(p.n, p.used));
+    scatters.cover(p.n);
+    moments.measure(p.n, [this](int64_t i) { return p.points + i * p.d; });
+    grid_sync();
+    const double variance = moments.mean_variance();
+    const T floor = p.variance_floor * (variance > 0 ? variance : 1);
+    start(floor);
+    double previous = -INFINITY;
+    for (int64_t iteration = 0; iteration < p.max_iter; ++iteration) {
+      grid_sync();
+      factorize();
+      grid_sync();
+      expect();
+      grid_sync();
+      sum();
+      grid_sync();
+      update_means();
+      grid_sync();
+      scatter();
+      grid_sync();
+      update_covariances_and_weights(floor);
+      const double likelihood = block_sum(log_densities, p.n) / p.n;  // the same in every block
+      if (std::fabs(likelihood - previous) < p.tol) break;
+      previous = likelihood;
+    }
   }
 
   __device__ bool on_diagonal(int64_t index) const {
     return !p.full || index % entries % (p.d + 1) == 0;
   }
 
-  // For one block.
-  __device__ void start() const {
-    const double variance = moments.mean_variance();
-    const T least = p.variance_floor * (variance > 0 ? variance : 1);
-    for (int64_t index = threadIdx.x; index < p.k * entries; index += kThreads) {
-      p.covariances[index] = on_diagonal(index) ? moments.variance[index % p.d] + least : 0;
+  __device__ void start(T floor) const {
+    for (int64_t index = grid_thread(); index < p.k * entries; index += grid_threads()) {
+      p.covariances[index] = on_diagonal(index) ? moments.variance[index % p.d] + floor : 0;
       if (index < p.k) p.weights[index] = T(1) / p.k;
     }
-    if (threadIdx.x == 0) {
-      *floor = least;
-      *likelihood = -INFINITY;
-    }
-  }
-
-  __device__ void run(int phase) const {
-    if (phase == kFactorize) factorize();
-    if (phase == kExpect) expect();
-    if (phase == kSum) sum();
-    if (phase == kMeans) update_means();
-    if (phase == kScatter) scatter();
-    if (phase == kCovariances) update_covariances();
-    if (phase == kCheck) check();
   }
 
   // A block for each component.
@@ -166,52 +161,36 @@ struct EmPhases {
     });
   }
 
-  __device__ void update_covariances() const {
+  __device__ void update_covariances_and_weights(T floor) const {
+    const double total = block_sum(counts, p.k);
     for (int64_t index = grid_thread(); index < p.k * entries; index += grid_threads()) {
       p.covariances[index] =
-          scatters.total(index) / counts[index / entries] + (on_diagonal(index) ? *floor : 0);
-    }
-  }
-
-  __device__ void check() const {
-    const double total = block_sum(counts, p.k), mean = block_sum(log_densities, p.n) / p.n;
-    for (int64_t c = threadIdx.x; c < p.k; c += kThreads) p.weights[c] = counts[c] / total;
-    if (threadIdx.x == 0) {
-      *done = std::fabs(mean - *likelihood) < p.tol;
-      *likelihood = mean;
+          scatters.total(index) / counts[index / entries] + (on_diagonal(index) ? floor : 0);
+      if (index < p.k) p.weights[index] = counts[index] / total;
     }
   }
 };
 
-template <class T>
-__global__ void start_mixture(EmPhases<T> phases) {
-  phases.start();
-}
-
 }  // namespace
 
 template <class T>
-void run_em(Context& context, const Em<T>& p) {
+void run_em(Context& context, Em<T> p) {
   const int64_t entries = p.full ? p.d * p.d : p.d;
   const EmPhases<T> phases{p,
-                           measure(context, p.d, p.points, p.n),
+                           Moments<T>(context, p.d),
                            entries,
                            PointSums<T>(context, p.n, p.k * (p.d + 1)),
                            PointSums<T>(context, p.n, p.k * entries),
                            p.full ? context.scratch<T>(p.k * entries) : nullptr,
                            context.scratch<T>(p.k * entries),
                            context.scratch<T>(p.n * p.k),
-                           context.scratch<T>(1),
                            context.scratch<double>(p.k),
                            context.scratch<double>(p.k),
-                           context.scratch<double>(p.n),
-                           context.scratch<double>(1),
-                           context.scratch<bool>(1)};
-  launch(context, start_mixture<T>, 1, phases);
-  iterate(context, phases, p.max_iter, p.n * p.k * std::max<int64_t>(entries, kWarp));
+                           context.scratch<double>(p.n)};
+  launch_phases(context, phases, std::max(p.n * kWarp, phases.scatters.threads()));
 }
 
-template void run_em(Context&, const Em<float>&);
-template void run_em(Context&, const Em<double>&);
+template void run_em(Context&, Em<float>);
+template void run_em(Context&, Em<double>);
 
 }  // namespace fsda

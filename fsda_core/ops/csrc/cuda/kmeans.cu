@@ -1,4 +1,3 @@
-#include "iterate.cuh"
 #include "moments.cuh"
 
 namespace fsda {
@@ -6,28 +5,30 @@ namespace {
 
 template <class T>
 struct LloydPhases {
-  enum { kAssign, kSum, kMove, kCheck, kPhases };
-
   Lloyd<T> p;
   Moments<T> moments;
   PointSums<T> sums;  // [k,d + 1]: each cluster's sum of offsets from the mean, then its count
   T* distances;       // [n]
   T* shifts;          // [k,d], squared
-  bool* done;
 
-  int64_t blocks(int phase) const {
-    const int64_t threads[kPhases] = {p.n * kWarp, sums.threads(), p.k * p.d, 1};
-    return blocks_for(threads[phase]);
-  }
-
-  __device__ void run(int phase) const {
-    if (phase == kAssign) assign();
-    if (phase == kSum) sum();
-    if (phase == kMove) move();
-    if (phase == kCheck) {
-      const double shift = block_sum(shifts, p.k * p.d), variance = moments.mean_variance();
-      if (threadIdx.x == 0) *done = shift <= p.tol * variance;
+  __device__ void run() {
+    sums.cover(p.n = rows_in_use(p.n, p.used));
+    moments.measure(p.n, [this](int64_t i) { return p.points + i * p.d; });
+    assign();
+    grid_sync();
+    const double settled = p.tol * moments.mean_variance();
+    for (int64_t iteration = 0; iteration < p.max_iter; ++iteration) {
+      sum();
+      grid_sync();
+      move();
+      grid_sync();
+      assign();
+      grid_sync();
+      if (block_sum(shifts, p.k * p.d) <= settled) break;  // every block finds the same
     }
+    if (blockIdx.x > 0) return;
+    const double inertia = block_sum(distances, p.n);
+    if (threadIdx.x == 0) *p.inertia = inertia;
   }
 
   // A warp for each point.
@@ -58,8 +59,8 @@ struct LloydPhases {
   __device__ void sum() const {
     sums.accumulate([this](int64_t output) {
       return [this, c = output / (p.d + 1), j = output % (p.d + 1)](int64_t i) -> T {
-        if (p.labels[i] != c) return 0;
-        return j < p.d ? p.points[i * p.d + j] - moments.mean[j] : 1;
+        const T term = j < p.d ? p.points[i * p.d + j] - moments.mean[j] : 1;
+        return p.labels[i] == c ? term : 0;
       };
     });
   }
@@ -76,29 +77,17 @@ struct LloydPhases {
   }
 };
 
-template <class T>
-__global__ void add_distances(LloydPhases<T> phases) {
-  const double inertia = block_sum(phases.distances, phases.p.n);
-  if (threadIdx.x == 0) *phases.p.inertia = inertia;
-}
-
 }  // namespace
 
 template <class T>
-void run_lloyd(Context& context, const Lloyd<T>& p) {
-  using Phases = LloydPhases<T>;
-  const Phases phases{p,
-                      measure(context, p.d, p.points, p.n),
-                      PointSums<T>(context, p.n, p.k * (p.d + 1)),
-                      context.scratch<T>(p.n),
-                      context.scratch<T>(p.k * p.d),
-                      context.scratch<bool>(1)};
-  iterate(context, phases, p.max_iter, p.n * p.k * std::max<int64_t>(p.d, kWarp));
-  launch(context, one_phase<Phases>, phases.blocks(Phases::kAssign), phases, Phases::kAssign, true);
-  launch(context, add_distances<T>, 1, phases);
+void run_lloyd(Context& context, Lloyd<T> p) {
+  const LloydPhases<T> phases{p, Moments<T>(context, p.d),
+                              PointSums<T>(context, p.n, p.k * (p.d + 1)), context.scratch<T>(p.n),
+                              context.scratch<T>(p.k * p.d)};
+  launch_phases(context, phases, std::max(p.n * kWarp, phases.sums.threads()));
 }
 
-template void run_lloyd(Context&, const Lloyd<float>&);
-template void run_lloyd(Context&, const Lloyd<double>&);
+template void run_lloyd(Context&, Lloyd<float>);
+template void run_lloyd(Context&, Lloyd<double>);
 
 }  // namespace fsda

@@ -14,7 +14,7 @@ static_assert(kSide * kSide == kThreads);
 
 template <class T>
 struct Tile {
-  int set, count;
+  int set, count;  // none, in a tile of padding
   int64_t first;  // among the points of both sets
   const T* points;
 };
@@ -30,21 +30,33 @@ struct Plan {
   T* gradients;         // [splits,total,d]
 
   // Not indices into p's arrays: a parameter indexed at run time is copied to local memory.
-  __device__ int64_t size(int set) const { return set ? p.sizes[1] : p.sizes[0]; }
+  __device__ int64_t size(int set) const {
+    return set ? rows_in_use(p.sizes[1], p.used[1]) : rows_in_use(p.sizes[0], p.used[0]);
+  }
+  __device__ const T* point(int set, int64_t i) const {
+    return (set ? p.sets[1] : p.sets[0]) + i * p.d;
+  }
   __device__ T* gradient(int set) const { return set ? p.gradients[1] : p.gradients[0]; }
 
   __device__ Tile<T> tile(int64_t index) const {
     const int set = index >= x_tiles;
     const int64_t start = (index - set * x_tiles) * kTile, left = size(set) - start;
     const int64_t first = set * p.sizes[0] + start;
-    return {set, int(left < kTile ? left : kTile), first, moments.point(first)};
+    return {set, int(left < 0 ? 0 : left < kTile ? left : kTile), first, point(set, start)};
   }
 };
 
 template <class T>
+__global__ void measure_sets(Plan<T> plan) {
+  const int64_t n = plan.size(0);
+  plan.moments.measure(n + plan.size(1),
+                       [&](int64_t i) { return plan.point(i >= n, i < n ? i : i - n); });
+}
+
+template <class T>
 __global__ void choose_rates(Plan<T> plan) {
-  const double distance =
-      2 * plan.moments.mean_variance() * plan.p.d * plan.total / (plan.total - 1);
+  const int64_t count = plan.size(0) + plan.size(1);
+  const double distance = 2 * plan.moments.mean_variance() * plan.p.d * count / (count - 1);
   const double unit = plan.p.min_unit > 0 ? std::fmax(distance, plan.p.min_unit) : 1;
   for (int64_t b = threadIdx.x; b < plan.p.bandwidth_count; b += kThreads) {
     plan.rates[b] = 1 / (unit * plan.p.bandwidths[b]);
@@ -112,8 +124,9 @@ __global__ void __launch_bounds__(kThreads) visit_pairs(Plan<T> plan) {
   const int64_t split = blockIdx.x % plan.splits, d = plan.p.d;
   const Tile<T> a = plan.tile(blockIdx.x / plan.splits);
   double against_x = 0, against_y = 0;
-  for (int64_t partner = split; partner < plan.tiles; partner += plan.splits) {
+  for (int64_t partner = split; a.count && partner < plan.tiles; partner += plan.splits) {
     const Tile<T> b = plan.tile(partner);
+    if (!b.count && partner != split) continue;  // the first also clears this split's gradient
     const T weight = (a.set == b.set ? 4.0 : -4.0) / plan.size(a.set) / plan.size(b.set);
     T distances[kEach][kEach] = {}, kernel_sum = 0;
     add_distances(a, b, d, distances);  // its barriers also wait for the last slopes' readers
@@ -149,7 +162,7 @@ __global__ void merge_splits(Plan<T> plan) {
   const int64_t entries = plan.total * plan.p.d, x_entries = plan.p.sizes[0] * plan.p.d;
   for (int64_t index = grid_thread(); index < entries; index += grid_threads()) {
     const int set = index >= x_entries;
-    if (!plan.gradient(set)) continue;
+    if (!plan.gradient(set) || index - set * x_entries >= plan.size(set) * plan.p.d) continue;
     T sum = 0;
     for (int64_t split = 0; split < plan.splits; ++split)
       sum += plan.gradients[split * entries + index];
@@ -157,7 +170,7 @@ __global__ void merge_splits(Plan<T> plan) {
   }
   if (blockIdx.x > 0) return;
   const int64_t of_x = plan.x_tiles * plan.splits, of_all = plan.tiles * plan.splits;
-  const double n = plan.p.sizes[0], m = plan.p.sizes[1];
+  const double n = plan.size(0), m = plan.size(1);
   const double within_x = block_sum(plan.kernel_sums, of_x);
   const double between = block_sum(plan.kernel_sums + of_all, of_x);
   const double within_y = block_sum(plan.kernel_sums + of_all + of_x, of_all - of_x);
@@ -169,14 +182,14 @@ __global__ void merge_splits(Plan<T> plan) {
 }  // namespace
 
 template <class T>
-void run_mmd(Context& context, const Mmd<T>& p) {
+void run_mmd(Context& context, Mmd<T> p) {
   const int64_t total = p.sizes[0] + p.sizes[1], x_tiles = ceil_div(p.sizes[0], kTile);
   const int64_t tiles = x_tiles + ceil_div(p.sizes[1], kTile);
   // A few hundred blocks fill a large GPU. Each split costs a copy of the gradient.
   const int64_t splits = std::min(tiles, ceil_div(256, tiles));
   const bool with_gradient = p.gradients[0] || p.gradients[1];
   const Plan<T> plan{p,
-                     measure(context, p.d, p.sets[0], p.sizes[0], p.sets[1], p.sizes[1]),
+                     Moments<T>(context, p.d),
                      total,
                      x_tiles,
                      tiles,
@@ -184,12 +197,13 @@ void run_mmd(Context& context, const Mmd<T>& p) {
                      context.scratch<T>(p.bandwidth_count),
                      context.scratch<double>(2 * tiles * splits),
                      with_gradient ? context.scratch<T>(splits * total * p.d) : nullptr};
+  launch(context, measure_sets<T>, blocks_for(p.d * kThreads), plan);
   launch(context, choose_rates<T>, 1, plan);
   launch(context, visit_pairs<T>, tiles * splits, plan);
   launch(context, merge_splits<T>, with_gradient ? blocks_for(total * p.d) : 1, plan);
 }
 
-template void run_mmd(Context&, const Mmd<float>&);
-template void run_mmd(Context&, const Mmd<double>&);
+template void run_mmd(Context&, Mmd<float>);
+template void run_mmd(Context&, Mmd<double>);
 
 }  // namespace fsda

@@ -1,9 +1,9 @@
 // Runs CUDA kernels on the CPU, in the place of csrc/cuda/launch.cuh.
 //
-// Blocks run one after another. Each thread of a block is a coroutine that runs until it must wait
-// at a barrier or a shuffle, so a missing barrier gives a wrong result every time. Warps take turns
-// in rising order in one launch and in falling order in the next. This checks indexing, reductions
-// and barriers; it says nothing of speed, streams, or races between blocks.
+// Blocks run one after another, each to its end or to a barrier of the whole grid. Each thread is a
+// coroutine that runs until it must wait at a barrier or a shuffle, so a missing barrier gives a
+// wrong result every time. Warps take turns in rising order in one launch and in falling order in
+// the next. This checks indexing, reductions and barriers; it says nothing of speed or streams.
 #pragma once
 
 #include <ucontext.h>
@@ -42,9 +42,10 @@ struct Thread {
 };
 
 inline ucontext_t scheduler;
-inline std::vector<Thread> threads;
+inline std::vector<Thread> resident;  // the threads of all blocks that have begun
+inline Thread* threads;                // those of the running block
 inline std::vector<Barrier> warp_barriers;
-inline Barrier block_barrier;
+inline Barrier block_barrier, grid_barrier;
 inline std::function<void()> kernel_call;
 inline bool falling = false;
 
@@ -79,12 +80,10 @@ inline bool run_warp(unsigned warp) {
   return any;
 }
 
-inline void run_block(unsigned size) {
-  const unsigned warps = size / kLanes;
-  threads.resize(size);
-  block_barrier = {size};
-  warp_barriers.assign(warps, {kLanes});
-  for (Thread& thread : threads) {
+inline void start(unsigned count) {
+  if (resident.size() < count) resident.resize(count);
+  for (unsigned i = 0; i < count; ++i) {
+    Thread& thread = resident[i];
     getcontext(&thread.context);
     thread.context.uc_stack = {thread.stack.data(), 0, thread.stack.size()};
     thread.context.uc_link = &scheduler;
@@ -93,13 +92,37 @@ inline void run_block(unsigned size) {
     thread.barrier = nullptr;
     thread.shuffles = 0;
   }
-  for (bool ran = true; ran;) {
+}
+
+// Whether any of the block's threads could run. It goes on until none can.
+inline bool run_block(unsigned size) {
+  const unsigned warps = size / kLanes;
+  bool any = false;
+  for (bool ran = true; ran; any |= ran) {
     ran = false;
     for (unsigned warp = 0; warp < warps; ++warp)
       ran |= run_warp(falling ? warps - 1 - warp : warp);
   }
-  for (const Thread& thread : threads) {
-    if (!thread.finished) throw std::runtime_error("a barrier that not all threads reach");
+  return any;
+}
+
+// Blocks `first` to `first + count - 1`, which can wait for one another.
+inline void run_blocks(unsigned first, unsigned count, unsigned size) {
+  start(count * size);
+  grid_barrier = {count * size};
+  block_barrier = {size};
+  warp_barriers.assign(size / kLanes, {kLanes});
+  for (bool ran = true; ran;) {
+    ran = false;
+    for (unsigned turn = 0; turn < count; ++turn) {
+      const unsigned block = falling ? count - 1 - turn : turn;
+      blockIdx.x = first + block;
+      threads = &resident[block * size];
+      ran |= run_block(size);
+    }
+  }
+  for (unsigned i = 0; i < count * size; ++i) {
+    if (!resident[i].finished) throw std::runtime_error("a barrier that not all threads reach");
   }
 }
 
@@ -127,7 +150,18 @@ void launch_grid(void (*kernel)(Parameters...), unsigned blocks, unsigned thread
   emulator::kernel_call = [&] { kernel(arguments...); };
   emulator::falling = !emulator::falling;
   gridDim.x = blocks;
-  for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) emulator::run_block(threads);
+  for (unsigned block = 0; block < blocks; ++block) emulator::run_blocks(block, 1, threads);
 }
+
+// As a GPU that holds two blocks at once.
+template <class Parameter>
+void launch_together(void (*kernel)(Parameter), int, int threads, void*, Parameter argument) {
+  emulator::kernel_call = [&] { kernel(argument); };
+  emulator::falling = !emulator::falling;
+  gridDim.x = 2;
+  emulator::run_blocks(0, gridDim.x, threads);
+}
+
+inline void grid_sync() { emulator::wait_at(emulator::grid_barrier); }
 
 }  // namespace fsda
