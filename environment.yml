@@ -23,6 +23,7 @@ dependencies:
   - jinja2
   - matplotlib-base
   - onnx
+  - onnxscript
   - ninja
   - pip
   - setuptools

@@ -108,7 +108,7 @@ def _objects_in(record: Record, cfg: CfgNode, detector: Detector) -> Instances:
     boxes = torch.cat([found.pred_boxes.tensor, whole])
     return Instances(
         (0, 0),
-        embeddings=embed_boxes(cfg, detector.head_inputs, image, boxes).half(),
+        embeddings=embed_boxes(detector, detector.head_inputs, image, boxes).half(),
         scores=F.pad(found.scores, (0, 1), value=1.0),
         classes=F.pad(found.pred_classes, (0, 1), value=len(detector.classes)),
     )

@@ -8,7 +8,7 @@ from detectron2.data import MetadataCatalog
 
 from ..config import flatten, merge_values, read_file
 from ..errors import UserError
-from ..modeling.detectron2_detector import num_classes
+from ..modeling.detectron2.wrapper import num_classes
 
 _KEYS = ("MODEL.", "INPUT.FORMAT", "INPUT.MIN_SIZE_TEST", "INPUT.MAX_SIZE_TEST", "TEST.DETECTIONS")
 

@@ -63,11 +63,5 @@ def record_tiling(cfg: CfgNode, target: Dataset, datasets: Sequence[Dataset]) ->
         tiles.CROP = min(side, max(_LEAST_CROP, 32 * math.ceil(4 * largest / 32)))
 
 
-def tile_starts(length: int, side: int, overlap: int) -> list[int]:
-    """Evenly spread along one axis, and overlapping by at least `overlap`."""
-    count = 1 + max(0, math.ceil((length - side) / (side - overlap)))
-    return np.linspace(0, max(0, length - side), count).round().astype(int).tolist()
-
-
 def _largest(sizes: np.ndarray) -> float:
     return float(np.percentile(sizes.max(1), 95)) if len(sizes) else 0.0

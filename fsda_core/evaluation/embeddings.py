@@ -4,35 +4,37 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-from detectron2.config import CfgNode
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..data.transforms import resized
-from ..modeling.detector import Inputs
+from ..inference.resizing import resize
+from ..modeling import Detector
 from ..ops import roi_avg_pool
 
-_COARSEST_STRIDE = 32
+_STRIDE = 32  # the coarsest of most backbones
 
 
 @torch.no_grad()
 def embed_boxes(
-    cfg: CfgNode, maps_of: Callable[[Inputs], Sequence[Tensor]], image: np.ndarray, boxes: Tensor
+    detector: Detector,
+    maps_of: Callable[[dict[str, Tensor]], Sequence[Tensor]],
+    image: np.ndarray,
+    boxes: Tensor,
 ) -> Tensor:
     """
     `[K,C]` unit vectors on the CPU, in which each feature map has an equal share.
 
     Args:
-        maps_of: a detector's pass over a batch, such as its `head_inputs`.
+        maps_of: picks maps from the detector's features, as its `head_inputs` does.
         boxes: `[K,4]` corners in the `[H,W,3]` RGB `image`.
     """
-    own = np.array(image.shape[1::-1])
-    scale = cfg.INPUT.MAX_SIZE_TEST / (cfg.INPUT.TILES.FRAME or own.max())
+    rule, own = detector.resizing, torch.tensor(image.shape[:2])
     # A size that no detector pads, so that every map spans just the image.
-    size = _COARSEST_STRIDE * np.maximum(1, (own * scale / _COARSEST_STRIDE).round()).astype(int)
-    pixels = torch.tensor(resized(image, *size.tolist())).permute(2, 0, 1)
-    shares, parts = boxes.float() / torch.tensor(own).repeat(2), []
-    for level in maps_of([{"image": pixels}]):
+    size, step = rule.sizes(own)[0], rule.side if rule.square else max(rule.multiple, _STRIDE)
+    size = step * (size / step).round().long().clamp(min=1)
+    pixels = resize(torch.tensor(image).permute(2, 0, 1)[None], size, antialias=True)
+    shares, parts = boxes.float() / own.flip(0).repeat(2), []
+    for level in maps_of(detector.features(pixels.to(detector.device))):
         rois = F.pad(shares * torch.tensor(level.shape[:1:-1]).repeat(2), (1, 0))
         parts.append(F.normalize(roi_avg_pool(level.float().cpu(), rois, 1.0)))
     return F.normalize(torch.cat(parts, dim=1))

@@ -34,7 +34,7 @@ def evaluate(
     The processes of a run all call this, and share the images. Only the first gets the scores.
     """
     results: dict[str, Scores] = {}
-    cap = detector.max_detections
+    cap = cfg.TEST.DETECTIONS_PER_IMAGE
     for dataset in datasets:
         _warn_of_lost_boxes(dataset, detector.classes, cap)
         processes = comm.get_world_size()

@@ -7,40 +7,41 @@ import torch
 from detectron2.config import CfgNode
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchvision.ops import box_convert, box_iou
+from torchvision.ops import box_iou
 
 from ..data.transforms import PADDING_GREY
-from ..evaluation.tiles import SAME_OBJECT_IOU, SHARED_MARGIN
+from ..inference.selection import _VOTER_IOU as VOTER_IOU
+from ..inference.tiles import _SAME_OBJECT_IOU as SAME_OBJECT_IOU
+from ..inference.tiles import _SHARED_MARGIN as SHARED_MARGIN
 from ..modeling import SSD, YOLOv5
 from ..modeling.ssd.priors import BOX_CODING
-from ..modeling.yolo.head import FIRST_CLASS, OBJECTNESS
-from ..modeling.yolo.inference import VOTER_IOU
 from ..modeling.yolo.meta_arch import COARSEST_STRIDE
 from .operators import resize, shape_of, suppress
 
 # [K,4] corners in the image's pixels, [K] scores and [K] classes, best first.
 Detections = tuple[Tensor, Tensor, Tensor]
+_ALL = 10**6
 
 
 class SSDGraph(nn.Module):
     def __init__(self, cfg: CfgNode, detector: SSD) -> None:
         super().__init__()
-        self.detector, self.side = detector, detector.test_side
+        self.detector, self.side = detector, detector.resizing.side
         self.scaling = f"squeezed to {self.side}x{self.side}"
 
     def forward(self, image: Tensor) -> Detections:
-        ssd, selector, square = self.detector, self.detector.selector, torch.full([2], self.side)
-        maps = list(ssd.backbone(resize(_batched(image) / 255, square, ssd.antialias)).values())
+        ssd, selector, square = self.detector, self.detector.selection, torch.full([2], self.side)
+        maps = list(
+            ssd.backbone(resize(_batched(image) / 255, square, ssd.resizing.antialias)).values()
+        )
         outputs = ssd.head(maps)
         priors = ssd.priors([int(level.shape[2]) for level in maps], self.side)
         boxes = BOX_CODING.apply_deltas(outputs["bbox_regression"][0], priors).clamp(0, self.side)
         scores = _best_class_only(outputs["cls_logits"].softmax(2)[..., 1:])
-        candidates = scores.topk(min(selector.candidates_per_class, len(priors)), dim=1).values
-        scores = scores * (scores >= candidates[:, -1:])
-        limits = selector.max_detections, selector.nms_thresh, selector.score_thresh
+        limits = _ALL, selector.nms_iou, selector.threshold
         _, classes, slots, scores = _with_a_blank(suppress(boxes[None], scores, *limits), scores)
         found = boxes[slots], scores, classes
-        return _in_image(_best(found, selector.max_detections), square, shape_of(image)[:2])
+        return _in_image(_best(found, _ALL), square, shape_of(image)[:2])
 
 
 class YoloGraph(nn.Module):
@@ -58,23 +59,22 @@ class YoloGraph(nn.Module):
             sides = sides * (_double(self.long_side) / sides.max()).clamp(max=1)
             size = (sides + 0.5).long().clamp(min=1)
         _, *found = self.detect(_resize_bytes(_batched(image), size))
-        return _in_image(_best(tuple(found), self.detector.max_detections), size, own)
+        return _in_image(_best(tuple(found), _ALL), size, own)
 
     def detect(self, tiles: Tensor) -> tuple[Tensor, ...]:
         """`[T,3,H,W]` -> each detection's tile, box, score and class."""
-        yolo, selector = self.detector, self.detector.selector
+        yolo, selector = self.detector, self.detector.selection
         spare = -shape_of(tiles)[2:] % COARSEST_STRIDE
         (top, left), (bottom, right) = spare // 2, spare - spare // 2
         canvas = F.pad(tiles, (left, right, top, bottom), value=PADDING_GREY) / 255
-        decoded = yolo.head.decode(yolo.head(yolo.neck(yolo.backbone(canvas))))
-        boxes = box_convert(decoded[..., :4], "cxcywh", "xyxy") - _as_corners(spare // 2)
-        scores = _best_class_only(decoded[..., OBJECTNESS, None] * decoded[..., FIRST_CLASS:])
-        limits = selector.max_detections, selector.nms_thresh, selector.score_thresh
+        boxes, scores = yolo.head.decode(yolo.head(yolo.neck(yolo.backbone(canvas))))
+        boxes, scores = boxes - _as_corners(spare // 2), _best_class_only(scores)
+        limits = _ALL, selector.nms_iou, selector.threshold
         picks = suppress(boxes, scores, *limits)
         tile, classes, slots, kept_scores = _with_a_blank(picks, scores)
         kept = boxes[tile, slots]
-        if selector.box_voting:
-            candidates = (scores.transpose(1, 2) > selector.score_thresh).nonzero()
+        if selector.voting:
+            candidates = (scores.transpose(1, 2) > selector.threshold).nonzero()
             their_tile, their_class, their_slots, their_scores = _with_a_blank(candidates, scores)
             theirs = boxes[their_tile, their_slots]
             voters = (box_iou(kept, theirs) > VOTER_IOU) | (slots[:, None] == their_slots)
@@ -94,7 +94,7 @@ class TiledYoloGraph(YoloGraph):
         self.scaling = f"scaled by {self.long_side}/{self.frame}, cut into tiles of {self.side}"
 
     def forward(self, image: Tensor) -> Detections:
-        own, most = shape_of(image)[:2], self.detector.max_detections
+        own, most = shape_of(image)[:2], _ALL
         size = (own.double() * self.long_side / self.frame).round().long().clamp(min=1)
         (rows, down), (columns, across) = map(self._tiles_along, size.unbind())
         frame = _resize_bytes(_batched(image), size)[0]

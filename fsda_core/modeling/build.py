@@ -4,18 +4,21 @@ from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY, build_mod
 
 from ..config import require
 from .detector import Detector
-from .detectron2_detector import Detectron2Detector
+from .detectron2 import WRAPPERS, Detectron2Detector
 from .fusion import use_cpu_kernels
-from .rcnn import RCNNDetector
 
 
 def detector_type(cfg: CfgNode) -> type[Detector]:
     name = cfg.MODEL.META_ARCHITECTURE
     require(cfg, "MODEL.META_ARCHITECTURE", name in META_ARCH_REGISTRY, "a registered detector")
-    if name == "GeneralizedRCNN":
-        return RCNNDetector
     kind = META_ARCH_REGISTRY.get(name)
-    return kind if isinstance(kind, type) and issubclass(kind, Detector) else Detectron2Detector
+    bases = getattr(kind, "__mro__", ())
+    if Detector in bases:
+        return kind
+    wrappers = [WRAPPERS[base] for base in bases if base in WRAPPERS]
+    expectation = "a Faster R-CNN, a RetinaNet or a subclass of fsda_core.modeling.Detector"
+    require(cfg, "MODEL.META_ARCHITECTURE", bool(wrappers), expectation)
+    return wrappers[0]
 
 
 def build_detector(cfg: CfgNode) -> Detector:
@@ -24,6 +27,6 @@ def build_detector(cfg: CfgNode) -> Detector:
     require(cfg, "MODEL.BACKBONE.NAME", registered, "a registered backbone")
     require(cfg, "MODEL.CLASSES", bool(cfg.MODEL.CLASSES), "the names of the detector's classes")
     if issubclass(kind := detector_type(cfg), Detectron2Detector):
-        return kind(cfg)
+        return kind(cfg)  # type: ignore[call-arg]
     require(cfg, "INPUT.FORMAT", cfg.INPUT.FORMAT == "RGB", "'RGB'")
     return use_cpu_kernels(build_model(cfg).to(memory_format=torch.channels_last))

@@ -24,9 +24,11 @@ def test_the_statistics_are_those_of_torchs_training_mode(name, scenes):
     for norm in batch_norms(oracle.train()):
         norm.momentum = 1.0
     with torch.no_grad():
-        expected = oracle.head_inputs(batch)
+        expected = oracle.head_inputs(oracle.extract_features(batch))
         blend_statistics(pure, targets, side, source_images=0)
-        for ours, theirs in zip(pure.head_inputs(batch), expected, strict=True):
+        for ours, theirs in zip(
+            pure.head_inputs(pure.extract_features(batch)), expected, strict=True
+        ):
             torch.testing.assert_close(ours, theirs, atol=0.01, rtol=0.01)
 
     blend_statistics(blended, targets, side, source_images=3 * len(batch))

@@ -93,7 +93,10 @@ def test_the_guard_holds_features_on_twins_and_ignores_their_boxes():
     assert guard([taught, taught, twin])["loss_guard"] == 0
     next(guard.detector.parameters()).data *= 1.5
     losses = guard([taught, taught, twin])
-    pairs = zip(*(d.head_inputs([twin]) for d in (guard.detector, guard.teacher)), strict=True)
+    pairs = zip(
+        *(d.head_inputs(d.extract_features([twin])) for d in (guard.detector, guard.teacher)),
+        strict=True,
+    )
     drifts = [((a - b).norm() / b.norm()) ** 2 for a, b in pairs]
     detection = losses["loss_box"] + losses["loss_cls"]
     torch.testing.assert_close(losses["loss_guard"], 2 * detection * sum(drifts) / len(drifts))

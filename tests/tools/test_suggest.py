@@ -7,7 +7,7 @@ import pytest
 import torch
 from PIL import Image
 
-from fsda_core.checkpoint import load_config
+from fsda_core.checkpoint import load_detector
 from fsda_core.data import Role, load_dataset
 from fsda_core.engine import Predictor
 from fsda_core.errors import UserError
@@ -33,9 +33,9 @@ def test_an_embedding_is_of_the_pixels_in_its_box():
     image = np.zeros((90, 300, 3), np.uint8)
     image[:, :150, 0] = image[45:, 150:, 1] = image[:45, 150:, 2] = 255
     boxes = torch.tensor([[10.0, 10, 130, 80], [170, 55, 290, 85], [170, 5, 290, 35]])
-    embeddings = embed_boxes(
-        load_config("demo-yolo"), lambda x: [x[0]["image"][None]], image, boxes
-    )
+    detector = load_detector("demo-yolo", ["MODEL.DEVICE", "cpu"])
+    detector.features = lambda images: {"pixels": images}
+    embeddings = embed_boxes(detector, lambda features: [features["pixels"]], image, boxes)
     torch.testing.assert_close(embeddings, torch.eye(3))
 
 

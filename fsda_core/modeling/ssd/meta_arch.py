@@ -1,11 +1,9 @@
-import copy
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_backbone, detector_postprocess
+from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_backbone
 from detectron2.structures import Boxes, Instances
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -17,14 +15,13 @@ from ...data.batches import Augmentation
 from ...data.pool import ImagePool
 from ...data.sample import unlabelled_masks
 from ...devices import send
+from ...inference import Resizing, Selection
 from ..detector import Detector, Inputs
 from .augmentation import SSDAugmentation
 from .backbones import SSDLITE_NORM, VGG16Backbone
-from .inference import SSDSelector
 from .loss import multibox_loss
 from .priors import BOX_CODING, Priors
 
-_PREDICTION_NMS = 0.45
 # A new class starts this far below the background, so that it does not disturb the others.
 _NEW_CLASS_BIAS = -5.0
 
@@ -43,18 +40,14 @@ class SSD(Detector):
         backbone: Backbone,
         head: SSDHead | SSDLiteHead,
         priors: Priors,
-        selector: SSDSelector,
-        training_side: int,
-        test_side: int,
-        antialias: bool,
+        resizing: Resizing,
+        selection: Selection,
     ) -> None:
-        super().__init__()
-        self.classes = list(classes)
+        super().__init__(classes, resizing, selection)
         self.backbone = backbone
         self.head = head
         self.priors = priors
-        self.selector = selector
-        self.training_side, self.test_side, self.antialias = training_side, test_side, antialias
+        self.training_side = resizing.tile
         for weight, bias in self._class_rows():
             weight[:, 1:] *= 0.1
             bias[:, 1:] = _NEW_CLASS_BIAS
@@ -65,9 +58,10 @@ class SSD(Detector):
         shapes = backbone.output_shape()
         require(cfg, "MODEL.BACKBONE.NAME", "p0" in shapes, "one of SSD's backbones")
         require(cfg, "INPUT.MIN_SIZE_TEST", cfg.INPUT.MIN_SIZE_TEST == 0, "0 for SSD")
+        resizing = Resizing.from_config(cfg, square=True, antialias=ssd.ANTIALIAS)
         if isinstance(backbone, VGG16Backbone):
-            for key in ("MAX_SIZE_TRAIN", "MAX_SIZE_TEST"):
-                require(cfg, f"INPUT.{key}", cfg.INPUT[key] == 300, "300 for SSD300")
+            require(cfg, "INPUT.MAX_SIZE_TRAIN", resizing.tile == 300, "300 for SSD300")
+            require(cfg, "INPUT.MAX_SIZE_TEST", resizing.side == 300, "300 for SSD300")
         require_range(cfg, "MODEL.SSD.SCORE_THRESH_TEST", 0, 1)
         require_range(cfg, "MODEL.SSD.NMS_THRESH_TEST", 0, 1)
         require_range(cfg, "MODEL.SSD.CANDIDATES_PER_CLASS", 1)
@@ -78,15 +72,14 @@ class SSD(Detector):
             "backbone": backbone,
             "head": SSDLiteHead(*sizes, SSDLITE_NORM) if ssd.SEPARABLE_HEAD else SSDHead(*sizes),
             "priors": priors,
-            "selector": SSDSelector(
+            "resizing": resizing,
+            "selection": Selection(
                 ssd.SCORE_THRESH_TEST,
                 ssd.NMS_THRESH_TEST,
-                ssd.CANDIDATES_PER_CLASS,
                 cfg.TEST.DETECTIONS_PER_IMAGE,
+                max_candidates=None,
+                candidates_per_class=ssd.CANDIDATES_PER_CLASS,
             ),
-            "training_side": cfg.INPUT.MAX_SIZE_TRAIN,
-            "test_side": cfg.INPUT.MAX_SIZE_TEST or cfg.INPUT.MAX_SIZE_TRAIN,
-            "antialias": ssd.ANTIALIAS,
         }
 
     @classmethod
@@ -94,41 +87,27 @@ class SSD(Detector):
         name = cfg.MODEL.BACKBONE.NAME
         return f"SSD ({cfg.MODEL.TIMM.NAME if name == 'build_ssd_timm_backbone' else name})"
 
-    @property
-    def max_detections(self) -> int:
-        return self.selector.max_detections
+    def features(self, images: Tensor) -> dict[str, Tensor]:
+        return self.backbone(images / 255)
+
+    def decode(self, features: dict[str, Tensor], size: Sequence[int]) -> tuple[Tensor, Tensor]:
+        logits, deltas, priors = self._outputs(features, size[0])
+        priors = send(priors, self.device).repeat(deltas.shape[0], 1)
+        boxes = BOX_CODING.apply_deltas(deltas.flatten(0, 1), priors).view_as(deltas)
+        return boxes.clamp(0, size[0]), logits.softmax(2)[..., 1:]
 
     def forward(self, batched_inputs: Inputs) -> Any:
-        side = self.training_side if self.training else self.test_side
-        maps = self._maps(batched_inputs, side)
-        outputs = self.head(maps)
-        logits, deltas = outputs["cls_logits"].float(), outputs["bbox_regression"].float()
-        cpu_priors = self.priors([level.shape[2] for level in maps], side)
-        priors = send(cpu_priors, self.device)
-        if self.training:
-            instances = [_squeezed(x["instances"], side, self.device) for x in batched_inputs]
-            allowed = None
-            if any(unlabelled := [inputs.get("unlabelled") for inputs in batched_inputs]):
-                masks = unlabelled_masks(
-                    unlabelled, Boxes(cpu_priors).get_centers(), len(self.classes)
-                )
-                covered, classes = (send(mask, self.device) for mask in masks)
-                allowed = covered[..., None] & classes[:, None]
-            return multibox_loss(logits, deltas, priors, instances, allowed)
-        results = []
-        for inputs, scores, delta in zip(batched_inputs, logits.softmax(2), deltas, strict=True):
-            found = self.selector(BOX_CODING.apply_deltas(delta, priors), scores[:, 1:], side)
-            height, width = inputs["image"].shape[1:]
-            size = inputs.get("height", height), inputs.get("width", width)
-            results.append({"instances": detector_postprocess(found, *size)})
-        return results
-
-    def for_prediction(self, threshold: float) -> "SSD":
-        view = copy.copy(self)
-        view.selector = replace(
-            self.selector, score_thresh=threshold, nms_thresh=_PREDICTION_NMS, multi_label=False
-        )
-        return view
+        if not self.training:
+            return super().forward(batched_inputs)
+        side = self.training_side
+        logits, deltas, priors = self._outputs(self.extract_features(batched_inputs), side)
+        instances = [_squeezed(x["instances"], side, self.device) for x in batched_inputs]
+        allowed = None
+        if any(unlabelled := [inputs.get("unlabelled") for inputs in batched_inputs]):
+            masks = unlabelled_masks(unlabelled, Boxes(priors).get_centers(), len(self.classes))
+            covered, classes = (send(mask, self.device) for mask in masks)
+            allowed = covered[..., None] & classes[:, None]
+        return multibox_loss(logits, deltas, send(priors, self.device), instances, allowed)
 
     def inherit(self, other: "SSD", origins: Sequence[int | None]) -> None:
         names = {parameter: name for name, parameter in self.named_parameters()}
@@ -149,9 +128,6 @@ class SSD(Detector):
     def pool_side(self, cfg: CfgNode) -> int:
         return 2 * self.training_side  # for crops, and for the short side of a wide image
 
-    def head_inputs(self, batched_inputs: Inputs) -> list[Tensor]:
-        return self._maps(batched_inputs, self.training_side)
-
     def head_parameters(self) -> list[nn.Parameter]:
         return list(self.head.parameters())
 
@@ -161,15 +137,22 @@ class SSD(Detector):
         parameters = [p for layer in self._classifiers() for p in layer.parameters()]
         return {p: chosen.repeat(len(p) // len(chosen)) for p in parameters}
 
-    def _maps(self, batched_inputs: Inputs, side: int) -> list[Tensor]:
+    def extract_features(self, batched_inputs: Inputs) -> dict[str, Tensor]:
+        side, antialias = self.training_side, self.resizing.antialias
+
         def square(image: Tensor) -> Tensor:
-            x = send(image, self.device)[None] / 255
+            x = send(image, self.device)[None].float()
             fits = x.shape[2:] == (side, side)  # as in training
-            return x if fits else F.interpolate(x, side, mode="bilinear", antialias=self.antialias)
+            return x if fits else F.interpolate(x, side, mode="bilinear", antialias=antialias)
 
         squares = [square(inputs["image"]) for inputs in batched_inputs]
-        batch = torch.cat(squares).contiguous(memory_format=torch.channels_last)
-        return list(self.backbone(batch).values())
+        return self.features(torch.cat(squares).contiguous(memory_format=torch.channels_last))
+
+    def _outputs(self, features: dict[str, Tensor], side: int) -> tuple[Tensor, Tensor, Tensor]:
+        """`[N,P,1+C]` logits, `[N,P,4]` deltas, and the `[P,4]` priors on the CPU."""
+        outputs = self.head(maps := self.head_inputs(features))
+        priors = self.priors([level.shape[2] for level in maps], side)
+        return outputs["cls_logits"].float(), outputs["bbox_regression"].float(), priors
 
     def _classifiers(self) -> list[nn.Module]:
         """Each level's last layer."""

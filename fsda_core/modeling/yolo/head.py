@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torchvision.ops import box_convert
 
 from .spec import STRIDES
 
@@ -47,15 +48,17 @@ class YoloHead(nn.Module):
             for x in outputs
         ]
 
-    def decode(self, logits: Sequence[Tensor]) -> Tensor:
-        """`[N,slots,5+C]`: centre and size in pixels, then probabilities."""
-        levels = []
+    def decode(self, logits: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """`[N,slots,4]` corners in pixels and `[N,slots,C]` scores."""
+        boxes, scores = [], []
         for level, anchors, stride in zip(logits, self.anchors, self.strides, strict=True):
             rows, columns = (torch.arange(n, device=level.device) for n in level.shape[2:4])
             cells = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), dim=-1)
-            boxes = decode_boxes(level[..., :4], cells, anchors[:, None, None], stride)
-            levels.append(torch.cat([boxes, level[..., 4:].sigmoid()], dim=-1).flatten(1, 3))
-        return torch.cat(levels, dim=1)
+            decoded = decode_boxes(level[..., :4], cells, anchors[:, None, None], stride)
+            chances = level[..., OBJECTNESS:].sigmoid()
+            boxes.append(decoded.flatten(1, 3))
+            scores.append((chances[..., :1] * chances[..., 1:]).flatten(1, 3))
+        return box_convert(torch.cat(boxes, dim=1), "cxcywh", "xyxy"), torch.cat(scores, dim=1)
 
     def inherit(self, other: "YoloHead", origins: Sequence[int | None]) -> None:
         """

@@ -1,12 +1,10 @@
-import copy
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_backbone, detector_postprocess
+from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_backbone
 from detectron2.structures import Instances
 from torch import Tensor, nn
 
@@ -17,17 +15,16 @@ from ...data.pool import ImagePool
 from ...data.sample import Unlabelled
 from ...data.transforms import PADDING_GREY
 from ...devices import send
+from ...inference import Resizing, Selection
 from ..detector import Inputs, SplitDetector
 from .anchor_config import anchors_from_config, choose_anchors
 from .augmentation import YoloAugmentation
 from .head import FIRST_CLASS, YoloHead
-from .inference import DetectionSelector
 from .loss import YoloLoss
 from .neck import PathAggregationNeck
 from .spec import STRIDES, YoloSpec
 
 COARSEST_STRIDE = max(STRIDES.values())
-_PREDICTION_NMS = 0.45
 
 
 @META_ARCH_REGISTRY.register()
@@ -37,8 +34,6 @@ class YOLOv5(SplitDetector):
         *(f"MODEL.YOLO.{key}" for key in ("SIZE", "DEPTH", "WIDTH", "LAYOUT", "ACTIVATION")),
         *(f"MODEL.YOLO.{key}" for key in ("ANCHORS", "SCORE_THRESH_TEST", "NMS_THRESH_TEST")),
         "MODEL.YOLO.BOX_VOTING",
-        "INPUT.TILES.FRAME",
-        "INPUT.TILES.OVERLAP",
     )
 
     @configurable
@@ -50,15 +45,14 @@ class YOLOv5(SplitDetector):
         neck: PathAggregationNeck,
         head: YoloHead,
         loss: YoloLoss,
-        selector: DetectionSelector,
+        resizing: Resizing,
+        selection: Selection,
     ) -> None:
-        super().__init__()
-        self.classes = list(classes)
+        super().__init__(classes, resizing, selection)
         self.backbone = backbone
         self.neck = neck
         self.head = head
         self.loss = loss
-        self.selector = selector
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
@@ -81,7 +75,8 @@ class YOLOv5(SplitDetector):
                 yolo.OBJECTNESS_LOSS_WEIGHT * (_training_side(cfg) / 640) ** 2,
                 yolo.CLASS_LOSS_WEIGHT * num_classes / 80,
             ),
-            "selector": DetectionSelector(
+            "resizing": Resizing.from_config(cfg, multiple=COARSEST_STRIDE, fill=PADDING_GREY),
+            "selection": Selection(
                 yolo.SCORE_THRESH_TEST,
                 yolo.NMS_THRESH_TEST,
                 cfg.TEST.DETECTIONS_PER_IMAGE,
@@ -101,24 +96,21 @@ class YOLOv5(SplitDetector):
     def fit_config(cls, cfg: CfgNode, datasets: Sequence[Dataset], source: CfgNode | None) -> None:
         choose_anchors(cfg, datasets, source)
 
-    @property
-    def max_detections(self) -> int:
-        return self.selector.max_detections
+    def features(self, images: Tensor) -> dict[str, Tensor]:
+        return self.backbone(images / 255)
+
+    def head_inputs(self, features: dict[str, Tensor]) -> list[Tensor]:
+        return self.neck(features)
+
+    def decode(self, features: dict[str, Tensor], size: Sequence[int]) -> tuple[Tensor, Tensor]:
+        return self.head.decode(self.head(self.neck(features)))
 
     def forward(self, batched_inputs: Inputs) -> Any:
         if not self.training:
-            return [{"instances": self._detect(inputs)} for inputs in batched_inputs]
+            return super().forward(batched_inputs)
         instances = [inputs["instances"] for inputs in batched_inputs]
         unlabelled = [inputs.get("unlabelled") for inputs in batched_inputs]
         return self.losses(self.extract_features(batched_inputs), instances, None, unlabelled)
-
-    def for_prediction(self, threshold: float) -> "YOLOv5":
-        # The default settings keep alternatives too, which raises AP but clutters a picture.
-        view = copy.copy(self)
-        view.selector = replace(
-            self.selector, score_thresh=threshold, nms_thresh=_PREDICTION_NMS, multi_label=False
-        )
-        return view
 
     def inherit(self, other: "YOLOv5", origins: Sequence[int | None]) -> None:
         self.backbone.load_state_dict(other.backbone.state_dict())
@@ -131,9 +123,6 @@ class YOLOv5(SplitDetector):
     def pool_side(self, cfg: CfgNode) -> int:
         return _training_side(cfg)
 
-    def head_inputs(self, batched_inputs: Inputs) -> list[Tensor]:
-        return list(self.neck(self.extract_features(batched_inputs)))
-
     def head_parameters(self) -> list[nn.Parameter]:
         return list(self.head.parameters())
 
@@ -145,7 +134,11 @@ class YOLOv5(SplitDetector):
     def extract_features(self, batched_inputs: Inputs) -> dict[str, Tensor]:
         images = [inputs["image"] for inputs in batched_inputs]
         size = [_round_up(max(image.shape[axis] for image in images)) for axis in (1, 2)]
-        return self.backbone(self._to_canvas(images, size, top=0, left=0))
+        # Assembled as they come, which is in bytes, and in the network's memory format.
+        canvas = images[0].new_full((len(images), *size, 3), PADDING_GREY).permute(0, 3, 1, 2)
+        for index, image in enumerate(images):
+            canvas[index, :, : image.shape[1], : image.shape[2]] = image
+        return self.features(send(canvas, self.device))
 
     def losses(
         self,
@@ -157,26 +150,6 @@ class YOLOv5(SplitDetector):
         logits = self.head(self.neck(features))
         with torch.autocast(self.device.type, enabled=False):
             return self.loss(self.head, logits, instances, image_weights, unlabelled)
-
-    def _detect(self, inputs: dict[str, Any]) -> Instances:
-        """One image at a time, so that its padding and its result do not depend on the batch."""
-        height, width = inputs["image"].shape[1:]
-        size = [_round_up(height), _round_up(width)]
-        top, left = (size[0] - height) // 2, (size[1] - width) // 2
-        canvas = self._to_canvas([inputs["image"]], size, top, left)
-        decoded = self.head.decode(self.head(self.neck(self.backbone(canvas))))[0]
-        decoded[:, :2] -= decoded.new_tensor([left, top])
-        detections = self.selector(decoded, (height, width))
-        return detector_postprocess(
-            detections, inputs.get("height", height), inputs.get("width", width)
-        )
-
-    def _to_canvas(self, images: Sequence[Tensor], size: list[int], top: int, left: int) -> Tensor:
-        # Assembled as they come, which is in bytes, and in the network's memory format.
-        canvas = images[0].new_full((len(images), *size, 3), PADDING_GREY).permute(0, 3, 1, 2)
-        for index, image in enumerate(images):
-            canvas[index, :, top : top + image.shape[1], left : left + image.shape[2]] = image
-        return send(canvas, self.device).float().div_(255)
 
 
 def _training_side(cfg: CfgNode) -> int:

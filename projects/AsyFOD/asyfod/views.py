@@ -103,8 +103,8 @@ def _embed(cfg: CfgNode, model: Path, instances: Sequence[_Instance]) -> Tensor:
     return torch.cat(
         [
             embed_boxes(
-                cfg,
-                lambda batch: [detector.extract_features(batch)[feature]],
+                detector,
+                lambda features: [features[feature]],
                 read_image(record),
                 torch.tensor([instance.box for instance in own]),
             )

@@ -36,6 +36,7 @@ def blend_statistics(detector: Detector, targets: Dataset, side: int, source_ima
     for norm in batch_norms(detector.eval()):
         norm.momentum = None  # turns off the fused kernel, which runs no hook
         hooks.append(norm.register_forward_pre_hook(blend))
-    detector.head_inputs([{"image": torch.tensor(image).permute(2, 0, 1)} for image in images])
+    batch = [{"image": torch.tensor(image).permute(2, 0, 1)} for image in images]
+    detector.head_inputs(detector.extract_features(batch))
     for hook in hooks:
         hook.remove()

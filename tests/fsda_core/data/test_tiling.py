@@ -3,8 +3,6 @@ import json
 import cv2
 import numpy as np
 import pytest
-import torch
-from detectron2.structures import Boxes, Instances
 from PIL import Image
 
 from asyfod import AsyFODTrainer
@@ -12,7 +10,6 @@ from fsda_core.checkpoint import load_config
 from fsda_core.data import Dataset, Domain, load_dataset, tiling
 from fsda_core.data.dataset import annotation, to_coco
 from fsda_core.data.pool import ImagePool
-from fsda_core.evaluation.tiles import detect_by_tiles
 from fsda_core.report import contact_sheet
 from tests.helpers import tiny_config
 
@@ -48,29 +45,6 @@ def write_frames(folder, count, size=(1500, 900), side=20):
 def test_the_scale_follows_from_the_boxes(frame, side, scale):
     record = {"width": frame, "height": 300, "annotations": [annotation([0, 0, side, side], 0)]}
     assert tiling.choose_scale(Dataset("", [record], ["a"], [1]), 640) == pytest.approx(scale)
-
-
-@pytest.mark.parametrize("size", [(1000, 700), (257, 900), (100, 100)])
-@pytest.mark.parametrize("scale", [1, 0.5])
-def test_tiles_find_each_object_once_and_whole(size, scale):
-    def find_blobs(tile):
-        assert max(tile.shape) <= 128
-        stats = cv2.connectedComponentsWithStats((tile[..., 0] > 127).astype(np.uint8))[2][1:]
-        corners = torch.tensor(np.c_[stats[:, :2], stats[:, :2] + stats[:, 2:4]])
-        ones = torch.ones(len(corners))
-        return Instances(
-            tile.shape[:2], pred_boxes=Boxes(corners), scores=ones, pred_classes=ones.long()
-        )
-
-    cfg = tiny_config(
-        "source-only",
-        *("INPUT.MAX_SIZE_TRAIN", 128, "INPUT.MAX_SIZE_TEST", int(1000 * scale)),
-        *("INPUT.TILES.FRAME", 1000, "INPUT.TILES.OVERLAP", 32, "TEST.DETECTIONS_PER_IMAGE", 999),
-    )
-    image, boxes = squares(*size, 20)
-    found = detect_by_tiles(cfg, find_blobs, image).pred_boxes.tensor
-    assert len(found) == len(boxes)
-    assert torch.cdist(torch.tensor(boxes).float(), found, p=torch.inf).amin(1).max() <= 2.5
 
 
 def test_crops_fit_their_boxes_whatever_the_cache_and_reach_every_frame(tmp_path):

@@ -149,7 +149,7 @@ def test_a_crowded_shot_raises_the_cap_on_detections_for_every_stage(config, sce
     shots = edited_labels(scenes.shots, tmp_path / "shots.json", crowd)
     for method in ("source-only", "finetune"):
         trainer = AsyFODTrainer(config("DATASETS.SHOTS", shots, method=method))
-        assert trainer.detector.selector.max_detections == 160
+        assert trainer.detector.selection.max_detections == 160
 
 
 def test_boxes_that_no_anchor_fits_get_new_anchors_or_a_warning(config, scenes, tmp_path, caplog):

@@ -48,8 +48,10 @@ def test_folding_removes_batch_norms_and_keeps_the_features(detector, batch):
     folded = fold_batch_norms(detector)
     assert len(norms(folded)) < len(norms(detector)) / 6
     with using("reference"):
-        expected = detector.eval().head_inputs(batch)
-    torch.testing.assert_close(folded.head_inputs(batch), expected, rtol=1e-3, atol=1e-3)
+        expected = detector.eval().head_inputs(detector.extract_features(batch))
+    torch.testing.assert_close(
+        folded.head_inputs(folded.extract_features(batch)), expected, rtol=1e-3, atol=1e-3
+    )
 
 
 def test_a_folded_efficientnet_computes_what_timms_does():

@@ -47,7 +47,11 @@ def test_outputs(name):
     for level, actual in enumerate(logits):
         torch.testing.assert_close(actual, expected[f"raw_{level}"], atol=1e-3, rtol=0)
     decoded = detector.head.decode(logits)
-    torch.testing.assert_close(decoded, expected["decoded"], atol=1e-3, rtol=1e-3)
+    boxes, objectness, classes = expected["decoded"].tensor_split([4, 5], dim=2)
+    torch.testing.assert_close(
+        box_convert(decoded[0], "xyxy", "cxcywh"), boxes, atol=1e-3, rtol=1e-3
+    )
+    torch.testing.assert_close(decoded[1], objectness * classes, atol=1e-5, rtol=2e-3)
     torch.testing.assert_close(detector.head.anchors, expected["anchors_px"])
 
 

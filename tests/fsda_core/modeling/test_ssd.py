@@ -184,7 +184,10 @@ def test_inherited_classes_keep_their_scores_and_a_new_one_is_silent():
     new = build_detector(tiny_ssd_config("MODEL.CLASSES", ["b", "c", "a"])).eval()
     new.inherit(old, [1, None, 0])
     inputs = [{"image": torch.randint(256, (3, 64, 64), dtype=torch.uint8)}]
-    before, after = (d.head(d.head_inputs(inputs))["cls_logits"].softmax(2) for d in (old, new))
+    before, after = (
+        d.head(d.head_inputs(d.extract_features(inputs)))["cls_logits"].softmax(2)
+        for d in (old, new)
+    )
     torch.testing.assert_close(after[..., [0, 3, 1]], before, atol=0.01, rtol=0)
 
 

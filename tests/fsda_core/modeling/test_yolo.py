@@ -6,7 +6,6 @@ from detectron2.modeling import build_model
 from fsda_core.config import get_cfg
 from fsda_core.errors import UserError
 from fsda_core.modeling.yolo.anchors import anchor_recall, fit_anchors
-from fsda_core.modeling.yolo.inference import DetectionSelector
 from fsda_core.modeling.yolo.meta_arch import anchors_from_config
 from tests.helpers import instances, tiny_detector, unavailable
 
@@ -111,17 +110,3 @@ def test_only_timms_own_networks_are_built(name):
 def test_a_backbone_without_the_three_maps_is_refused(overrides):
     with pytest.raises(UserError, match="strides"):
         tiny_detector(["a"], *overrides)
-
-
-def test_a_box_is_voted_on_by_the_near_ones_of_its_class():
-    rows = [
-        [20, 20, 20, 20, 0.8, 1, 0],
-        [22, 20, 20, 20, 0.4, 1, 0],
-        [18, 20, 20, 20, 0.3, 0, 1],  # another class
-        [34, 20, 20, 20, 0.2, 1, 0],  # too far
-        [50, 50, 0, 0, 0.1, 1, 0],
-    ]
-    found = DetectionSelector(0.01, 0.6, 10, box_voting=True)(torch.tensor(rows), (64, 64))
-    first = (20 * 0.8**2 + 22 * 0.4**2) / (0.8**2 + 0.4**2)
-    assert found.pred_boxes.get_centers()[:, 0].tolist() == pytest.approx([first, 18, 34, 50])
-    assert found.scores.tolist() == pytest.approx([0.8, 0.3, 0.2, 0.1])

@@ -41,10 +41,11 @@ class ForgettingGuard(nn.Module):
             inputs for inputs in batched_inputs if inputs["domain"] == Domain.SOURCE
         ] or taught
         with torch.no_grad():
-            before = self.teacher.head_inputs(replayed)
+            before = self.teacher.head_inputs(self.teacher.extract_features(replayed))
+        after = self.detector.head_inputs(self.detector.extract_features(replayed))
         drifts = [
             (now.float() - then).square().mean() / then.float().square().mean().clamp(min=1e-6)
-            for now, then in zip(self.detector.head_inputs(replayed), before, strict=True)
+            for now, then in zip(after, before, strict=True)
         ]
         losses = self.detector(taught)
         # SSD's losses are some thirty times YOLO's, so a fixed weight would suit only one of them.

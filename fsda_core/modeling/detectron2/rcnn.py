@@ -8,11 +8,13 @@ from detectron2.modeling.roi_heads import FastRCNNOutputLayers
 from detectron2.structures import ImageList, Instances
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
 
-from ..data.sample import Unlabelled
-from ..errors import UserError
-from .detector import Inputs, SplitDetector
-from .detectron2_detector import Detectron2Detector
+from ...data.sample import Unlabelled
+from ...errors import UserError
+from ...inference import Selection
+from ..detector import SplitDetector
+from .wrapper import Detectron2Detector
 
 _WEIGHT_FIELDS = ("gt_cls_weight", "gt_box_weight")
 
@@ -23,16 +25,30 @@ class RCNNDetector(Detectron2Detector, SplitDetector):
     that it does not propose is lost.
     """
 
+    EXPORTS = False  # Detectron2 picks the proposals image by image, in Python
+
     def __init__(self, cfg: CfgNode) -> None:
-        super().__init__(cfg)
+        heads, most = cfg.MODEL.ROI_HEADS, cfg.TEST.DETECTIONS_PER_IMAGE
+        iou = heads.NMS_THRESH_TEST
+        selection = Selection(heads.SCORE_THRESH_TEST, iou, most, prediction_iou=iou)
+        # Every kind of ROI head ends in NMS. With these settings it passes all candidates on.
+        cfg = cfg.clone()
+        cfg.merge_from_list(["MODEL.ROI_HEADS.NMS_THRESH_TEST", 1.0])
+        cfg.merge_from_list(["TEST.DETECTIONS_PER_IMAGE", -1])
+        super().__init__(cfg, selection)
         predictor = getattr(self.model.roi_heads, "box_predictor", None)
         self._weighs_boxes = type(predictor) is FastRCNNOutputLayers
         if self._weighs_boxes:
             predictor.__class__ = _WeightedOutputLayers  # its weights and their names stay
 
-    def extract_features(self, batched_inputs: Inputs) -> dict[str, Tensor]:
-        images = self.model.preprocess_image(self._in_own_format(batched_inputs))
-        return self.model.backbone(images.tensor)
+    def decode(self, features: dict[str, Tensor], size: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """A box for each proposal and class above `MODEL.ROI_HEADS.SCORE_THRESH_TEST`."""
+        sizes = ImageList(torch.empty(0), [tuple(size)] * len(next(iter(features.values()))))
+        proposals, _ = self.model.proposal_generator(sizes, features, None)
+        found, _ = self.model.roi_heads(sizes, features, proposals, None)
+        boxes = [x.pred_boxes.tensor for x in found]
+        scores = [F.one_hot(x.pred_classes, len(self.classes)) * x.scores[:, None] for x in found]
+        return pad_sequence(boxes, batch_first=True), pad_sequence(scores, batch_first=True).float()
 
     def losses(
         self,

@@ -1,39 +1,36 @@
-import copy
 from collections.abc import Sequence
 
 from detectron2.config import CfgNode
 from detectron2.modeling import Backbone, build_model
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from ..config import require
-from ..data.batches import Augmentation
-from ..data.classes import missing_classes
-from ..data.pool import ImagePool
-from ..errors import UserError, some_of
-from .detector import Detector, Inputs
-from .ssd.augmentation import SSDAugmentation
+from ...config import require
+from ...data.batches import Augmentation
+from ...data.classes import missing_classes
+from ...data.pool import ImagePool
+from ...errors import UserError, some_of
+from ...inference import Resizing, Selection
+from ..detector import Detector, Inputs
+from ..ssd.augmentation import SSDAugmentation
 
 
 class Detectron2Detector(Detector):
     """
-    Any other meta-architecture in Detectron2's registry, such as RetinaNet. It needs a
-    `backbone` and `preprocess_image`, as all of Detectron2's own have. Its checkpoint is the
-    wrapped model's, so `DefaultPredictor` loads it.
+    One of Detectron2's meta-architectures. Its checkpoint is the wrapped model's, so
+    `DefaultPredictor` loads it.
     """
 
     CONFIG_KEYS = ("MODEL.",)
 
-    def __init__(self, cfg: CfgNode) -> None:
-        super().__init__()
+    def __init__(self, cfg: CfgNode, selection: Selection) -> None:
+        super().__init__(cfg.MODEL.CLASSES, Resizing.from_config(cfg), selection)
         for key in ("MASK_ON", "KEYPOINT_ON", "LOAD_PROPOSALS"):
             require(cfg, f"MODEL.{key}", not cfg.MODEL[key], "False: fsda has boxes alone")
         count = num_classes(cfg)
         require(cfg, "MODEL.CLASSES", len(cfg.MODEL.CLASSES) == count, f"{count} names")
-        self.classes = list(cfg.MODEL.CLASSES)
         self.model = build_model(cfg)
         self.bgr = cfg.INPUT.FORMAT == "BGR"
-        self.threshold = 0.0
-        self._max_detections = cfg.TEST.DETECTIONS_PER_IMAGE
 
     @classmethod
     def describe(cls, cfg: CfgNode) -> str:
@@ -57,21 +54,17 @@ class Detectron2Detector(Detector):
     def backbone(self) -> Backbone:  # type: ignore[override]
         return self.model.backbone
 
-    @property
-    def max_detections(self) -> int:
-        return self._max_detections
+    def features(self, images: Tensor) -> dict[str, Tensor]:
+        images = images.flip(1) if self.bgr else images
+        images = (images - self.model.pixel_mean) / self.model.pixel_std
+        # Detectron2 pads after normalising, and only right and below.
+        below, right = (-side % (self.backbone.size_divisibility or 1) for side in images.shape[2:])
+        return self.backbone(F.pad(images, (0, right, 0, below)))
 
     def forward(self, batched_inputs: Inputs) -> object:
-        outputs = self.model(self._in_own_format(batched_inputs))
         if self.training:
-            return outputs
-        found = (output["instances"] for output in outputs)
-        return [{"instances": boxes[boxes.scores > self.threshold]} for boxes in found]
-
-    def for_prediction(self, threshold: float) -> "Detectron2Detector":
-        view = copy.copy(self)
-        view.threshold = threshold
-        return view
+            return self.model(self._in_own_format(batched_inputs))
+        return super().forward(batched_inputs)
 
     def inherit(self, other: "Detectron2Detector", origins: Sequence[int | None]) -> None:
         if list(origins) != list(range(len(other.classes))):
@@ -84,9 +77,9 @@ class Detectron2Detector(Detector):
     def pool_side(self, cfg: CfgNode) -> int:
         return min(cfg.INPUT.MIN_SIZE_TEST or cfg.INPUT.MAX_SIZE_TRAIN, cfg.INPUT.MAX_SIZE_TRAIN)
 
-    def head_inputs(self, batched_inputs: Inputs) -> list[Tensor]:
+    def extract_features(self, batched_inputs: Inputs) -> dict[str, Tensor]:
         images = self.model.preprocess_image(self._in_own_format(batched_inputs))
-        return list(self.model.backbone(images.tensor).values())
+        return self.model.backbone(images.tensor)
 
     def head_parameters(self) -> list[nn.Parameter]:
         return [p for name, p in self.model.named_parameters() if not name.startswith("backbone.")]
