@@ -1,5 +1,6 @@
 """Running a training step as one CUDA graph, which spares it Python and its kernels' launches."""
 
+import gc
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -35,6 +36,7 @@ class CapturedStep:
         state: gives every tensor that `function` changes, as :func:`tensors_of` does. Others may
             change them between calls, but only in place.
         enabled: False always runs eagerly.
+        beside: a step that takes turns with this one. Their graphs then share their memory.
     """
 
     def __init__(
@@ -44,13 +46,18 @@ class CapturedStep:
         device: torch.device,
         name: str = "The training step",
         enabled: bool = True,
+        beside: "CapturedStep | None" = None,
     ) -> None:
         self.function, self.state, self.device, self.name = function, state, device, name
         self.enabled = enabled and device.type == "cuda"
         self._signature: object = None
         self._calls = 0
         self._graph: torch.cuda.CUDAGraph | None = None
-        self._stream = torch.cuda.Stream(device) if self.enabled else None
+        self._stream: torch.cuda.Stream | None = None
+        self._group: list[CapturedStep] = beside._group if beside else []
+        self._group.append(self)
+        if self.enabled:
+            self._stream = self._group[0]._stream or torch.cuda.Stream(device)
 
     @property
     def replays(self) -> bool:
@@ -97,14 +104,18 @@ class CapturedStep:
         usual.wait_stream(self._stream)
 
     def _eager(self) -> Scalars:
-        with self._aside():
+        with self._aside(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "This instance was constructed with capturable")
             return {name: value.detach() for name, value in self.function(*self._inputs).items()}
 
     def _capture(self) -> None:
         generator = torch.cuda.default_generators[torch.cuda.current_device()]
+        pool = next((step._graph.pool() for step in self._group if step._graph), None)
+        if pool is None:
+            gc.collect()  # earlier runs' graphs: freeing one during a capture would spoil it
         unspoilt, self._graph = generator.clone_state(), torch.cuda.CUDAGraph()
         # Other threads, which decode images, may use CUDA meanwhile.
-        capture = torch.cuda.graph(self._graph, None, self._stream, "thread_local")
+        capture = torch.cuda.graph(self._graph, pool, self._stream, "thread_local")
         try:
             with self._aside(), capture, _refusing_to_wait():
                 scalars = self.function(*self._inputs)

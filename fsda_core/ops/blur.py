@@ -1,10 +1,11 @@
 """The filter (1, 3, 3, 1) / 8 on both axes of each channel."""
 
+from functools import cache
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..devices import send
 from .native import suits_step_kernels
 
 TAPS = torch.tensor([1.0, 3.0, 3.0, 1.0]) / 8
@@ -21,4 +22,10 @@ def blur(x: Tensor, padding: int, stride: int = 1) -> Tensor:
 
 def blur_kernel(x: Tensor) -> Tensor:
     """The weight of the same filter as a depthwise convolution of `x`."""
-    return send(torch.outer(TAPS, TAPS).to(x.dtype), x.device).repeat(x.shape[1], 1, 1, 1)
+    return _kernel(x.shape[1], x.dtype, x.device)
+
+
+@cache  # a CUDA graph cannot copy it from the host
+@torch.inference_mode(False)
+def _kernel(channels: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.outer(TAPS, TAPS).repeat(channels, 1, 1, 1).to(device, dtype)

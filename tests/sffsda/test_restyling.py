@@ -17,6 +17,7 @@ from sffsda.restyling.distance import consistency_layers, distance_consistency
 from sffsda.restyling.texture import TextureLoss
 from sffsda.restyling.trainer import RestylingTrainer, freeze_coarse_layers
 from sffsda.stylegan2 import Generator
+from sffsda.stylegan2.generator import normalize_latents
 from sffsda.stylegan2.real_images import RealImages
 from sffsda.stylegan2.trainer import GanTrainer
 from tests.helpers import QUICK_FACTORY, factory_config, unavailable
@@ -46,7 +47,8 @@ def test_distance_consistency_equals_a_loop():
             for x in (original[layer], adapted[layer])
         )
         total += (p * (p / q).log()).sum()
-    torch.testing.assert_close(distance_consistency(original, adapted, layers), total / 12)
+    found = distance_consistency(original, adapted, torch.tensor(layers))
+    torch.testing.assert_close(found, total / 12)
 
 
 def test_the_schedule_goes_from_deep_to_shallow_layers_and_skips_frozen_ones():
@@ -133,10 +135,17 @@ def test_anchor_steps_are_judged_whole_and_the_others_by_patches(scenes):
     gan, settings = load_gan("demo-generator"), factory_config().SFFSDA.ADAPT
     reals = RealImages(load_dataset(scenes.shots), gan, settings, 0)
     trainer = RestylingTrainer(settings, 0, gan, reals, [])
-    for trainer.iter, near in ((0, True), (1, False)):
-        z = trainer.draw(np.random.default_rng(0)).z
-        assert (torch.cdist(z, trainer.anchors).amin(1) < 0.2 * math.sqrt(z.shape[1])).all() == near
-        assert (trainer.judge(torch.zeros(4, 3, 64, 64)).numel() == 4) == near
+    seen = []
+    trainer.generator.mapping.register_forward_pre_hook(lambda _, z: seen.append(z[0]))
+    trainer.discriminator.patch_head.register_forward_hook(lambda *_: seen.append("patches"))
+    anchors = normalize_latents(trainer.anchors)
+    for number, near in enumerate([True, False] * 2):  # two of warm-up, and two with the generator
+        seen.clear()
+        trainer.step(number, np.random.default_rng(0))
+        z, *patches = seen
+        distances, nearest = torch.cdist(z, anchors).min(1)
+        assert (distances < 0.2 * math.sqrt(z.shape[1])).all() == near != bool(patches)
+        assert not near or len(nearest.unique()) == len(anchors)
 
 
 def test_a_missing_discriminator_is_announced_warmed_up_and_not_frozen(scenes, tmp_path, caplog):
@@ -159,9 +168,11 @@ def test_a_resumed_pretraining_equals_an_unbroken_one(
         whole = load_gan(pretrain(cfg, scenes.source, tmp_path / "whole"))
     except UserError as error:
         unavailable(str(error))
-    step = GanTrainer.run_step
+    batch = GanTrainer.real_batch
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(GanTrainer, "run_step", lambda t: step(t) if t.iter <= stop else 1 / 0)
+        patch.setattr(
+            GanTrainer, "real_batch", lambda t, n, r: batch(t, n, r) if n <= stop else 1 / 0
+        )
         pretrain(cfg, scenes.source, tmp_path / "broken")
     with pytest.raises(UserError, match="--resume"):
         pretrain(cfg, scenes.source, tmp_path / "broken")

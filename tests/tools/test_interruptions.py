@@ -13,8 +13,8 @@ import torch
 from asyfod import AsyFODTrainer
 from fsda_core.checkpoint import read_checkpoint
 from fsda_core.engine.step import TrainingStep
-from sffsda.label_head import fitting
-from sffsda.stylegan2.trainer import GanTrainer
+from sffsda.label_head.trainer import HeadTrainer
+from sffsda.restyling.trainer import RestylingTrainer
 from tests.helpers import QUICK_FACTORY, TINY_BATCH, TINY_MODEL, faster_rcnn_run, fsda, same_weights
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -115,7 +115,7 @@ def test_the_factorys_stages_save_and_resume(scenes, tmp_path, monkeypatch, stag
     command = ["factory", stage, "demo-generator", *QUICK_FACTORY]
     if stage == "adapt":
         command += ["--target", scenes.shots]
-        file, place = "generator.pth", (GanTrainer, "step")
+        file, place = "generator.pth", (RestylingTrainer, "step")
     else:
         labels = tmp_path / "labels.json"
         fsda(
@@ -131,7 +131,7 @@ def test_the_factorys_stages_save_and_resume(scenes, tmp_path, monkeypatch, stag
             labels,
         )
         command += ["--labels", labels, "--steps", 6]
-        file, place = "head.pth", (fitting, "head_losses")
+        file, place = "head.pth", (HeadTrainer, "step")
     fsda(*command, "--out", tmp_path / "whole")
     before_call(monkeypatch, *place, 3, sending(signal.SIGTERM))
     assert ending_of(*command, "--out", tmp_path / "run") == 143

@@ -3,6 +3,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 from detectron2.config import CfgNode
 from PIL import Image
 from torch import Tensor
@@ -34,6 +35,7 @@ class GeneratedSet:
             truncation,
         )
         self.boxes: dict[str, list[Record]] = {}
+        self._latents: dict[str, Tensor] = {}
 
     def add(
         self, name: str, z: Tensor, boxes: list[Record], image: np.ndarray | None = None
@@ -42,13 +44,14 @@ class GeneratedSet:
         if image is None:
             (image,) = self.gan.render(z[None], self.truncation)
         save_png(image, self.folder / IMAGES / f"{name}.png")
-        if self.gan.original:
-            (twin,) = self.gan.twin.render(z[None], self.truncation)
-            save_png(twin, self.folder / TWINS / f"{name}.png")
-        self.boxes[name] = boxes
+        self.boxes[name], self._latents[name] = boxes, z
 
     def finish(self) -> Path:
-        """Write the labels, and return the COCO file of the images."""
+        """Write the twins and the labels, and return the COCO file of the images."""
+        if self.gan.original and self._latents:
+            twins = self.gan.twin.render(torch.stack([*self._latents.values()]), self.truncation)
+            for name, twin in zip(self._latents, twins, strict=True):
+                save_png(twin, self.folder / TWINS / f"{name}.png")
         width, height = self.gan.size
         for kind in (TWINS, IMAGES) if self.gan.original else (IMAGES,):
             records = [

@@ -45,7 +45,7 @@ def build_trainer(cfg: CfgNode, dataset: Dataset) -> GanTrainer:
     discriminator = Discriminator(channels).to(cfg.MODEL.DEVICE)
     reals = RealImages(dataset, gan.to(cfg.MODEL.DEVICE), settings, cfg.DATALOADER.CACHE_MB)
     kind = AutoencodingTrainer if settings.AUTOENCODER.ENABLED else GanTrainer
-    return kind(settings, cfg.SEED, generator, discriminator, reals)
+    return kind(settings, generator, discriminator, reals)
 
 
 def _margin(settings: CfgNode, dataset: Dataset) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from detectron2.utils.events import EventStorage
+import numpy as np
 
 from fsda_core.benchmark.detector import TimedSteps, inference_speed
 from fsda_core.benchmark.timing import take_turns
@@ -33,9 +33,8 @@ def measure_speed(settings: Sequence[Any], rounds: int) -> dict[str, Any]:
     gan = gan_trainer.result()
 
     def train(first: int) -> None:
-        with EventStorage() as gan_trainer.storage:
-            for gan_trainer.iter in range(first, first + _STEPS_AT_ONCE):
-                gan_trainer.run_step()
+        for number in range(first, first + _STEPS_AT_ONCE):
+            gan_trainer.step(number, np.random.default_rng(number))
 
     trained = _STEPS_AT_ONCE * pretraining.BATCH_SIZE
     work: dict[str, tuple[Callable[[], object], int]] = {

@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.structures import Instances, pairwise_iou
 from PIL import Image
-from torch import Tensor, optim
-from tqdm import trange
+from torch import Tensor
 
 from fsda_core.errors import UserError, some_of
 from fsda_core.files import require_unused, write_json
@@ -18,10 +16,10 @@ from fsda_core.report import draw_detections, picture_grid, save_picture
 
 from ..labelling import LabelSet
 from ..stylegan2 import Gan
-from .head import LabelHead, block_outputs
-from .loss import Targets, build_targets, head_losses
-from .progress import STATE_FILE, FitProgress
+from ..training_state import STATE_FILE, TrainingState
+from .head import block_outputs
 from .storage import HEAD_FILE, save_head
+from .trainer import HeadTrainer
 
 _SCORES, _PICTURE = "held_out.json", "held_out.jpg"
 _GOOD_IOU = 0.6
@@ -45,71 +43,23 @@ def fit_head(cfg: CfgNode, gan: Gan, labels: LabelSet, out: Path, resume: bool =
         torch.cat(x) for x in zip(*(block_outputs(b.activations) for b in batches), strict=True)
     ]
     everything = torch.arange(len(labels.samples))
-    progress = FitProgress(out, {"labels": labels.digest(), "SEED": cfg.SEED, **cfg.SFFSDA.HEAD})
-    head = train_head(cfg, gan, labels, maps, everything, progress)
+    folds = min(cfg.SFFSDA.HEAD.FOLDS, len(everything))
+    held_outs = _folds(labels, folds) if folds > 1 else []
+    inputs = {"labels": labels.digest(), "SEED": cfg.SEED, **cfg.SFFSDA.HEAD}
+    state = TrainingState(out, inputs, "a fit's state", key="heads")
+    head = HeadTrainer(cfg, gan, labels, maps, everything).train(state, len(held_outs))
     save_head(head, gan, labels.truncation, out / HEAD_FILE)
 
-    if (folds := min(cfg.SFFSDA.HEAD.FOLDS, len(everything))) > 1:
-        found: dict[int, Instances] = {}
-        for held_out in _folds(labels, folds):
-            members = everything[~torch.isin(everything, held_out)]
-            head = train_head(cfg, gan, labels, maps, members, progress)
-            boxes = head.detect(
-                [level[held_out] for level in maps], cfg.SFFSDA.SYNTHESIS.SCORE_THRESH
-            )
-            found.update(zip(held_out.tolist(), boxes, strict=True))
+    found: dict[int, Instances] = {}
+    for fold, held_out in enumerate(held_outs, start=1):
+        members = everything[~torch.isin(everything, held_out)]
+        head = HeadTrainer(cfg, gan, labels, maps, members).train(state, folds - fold)
+        boxes = head.detect([level[held_out] for level in maps], cfg.SFFSDA.SYNTHESIS.SCORE_THRESH)
+        found.update(zip(held_out.tolist(), boxes, strict=True))
+    if found:
         _report(gan, labels, [found[index] for index in sorted(found)], folds, out)
     logger.info(f"Label head: {out / HEAD_FILE}")
     return out / HEAD_FILE
-
-
-def train_head(
-    cfg: CfgNode,
-    gan: Gan,
-    labels: LabelSet,
-    maps: Sequence[Tensor],
-    members: Tensor,
-    progress: FitProgress,
-) -> LabelHead:
-    """A head trained on the samples at the indices `members`. `maps` are of all samples."""
-    settings, generator = cfg.SFFSDA.HEAD, gan.generator
-    torch.manual_seed(cfg.SEED)
-    grid = settings.GRID or min(128, generator.resolution // 2)
-    head = LabelHead(
-        labels.classes, generator.channels, settings.WIDTH, grid, generator.resolution, gan.margin
-    ).to(generator.device)
-    head.standardize([level[members] for level in maps])
-    each = [
-        build_targets(head.to_cells(x.gt_boxes.tensor), x.gt_classes, len(labels.classes), grid)
-        for x in labels.instances()
-    ]
-    targets = [torch.stack(part).to(generator.device) for part in zip(*each, strict=True)]
-
-    options = {"lr": settings.LR, "weight_decay": settings.WEIGHT_DECAY}
-    options |= {"momentum": 0.9} if settings.OPTIMIZER == "SGD" else {}
-    optimizer = getattr(optim, settings.OPTIMIZER)(head.parameters(), **options)
-    schedule = optim.lr_scheduler.CosineAnnealingLR(optimizer, settings.STEPS)
-    name, parts = (
-        str(members.tolist()),
-        {"head": head, "optimizer": optimizer, "schedule": schedule},
-    )
-    with progress.stop.deferred():
-        for step in trange(
-            progress.restore(name, parts), settings.STEPS, desc="fitting", leave=False, disable=None
-        ):
-            torch.manual_seed(np.random.default_rng([cfg.SEED, step]).integers(2**63))
-            batch = members[torch.randperm(len(members))[: settings.BATCH_SIZE]]
-            prediction = head([level[batch] for level in maps], settings.DROPOUT)
-            losses = head_losses(prediction, Targets(*(part[batch] for part in targets)))
-            total = losses["loss_heat"] + settings.OFFSET_WEIGHT * losses["loss_offset"]
-            (total + settings.SIZE_WEIGHT * losses["loss_size"]).backward()
-            if not torch.nn.utils.clip_grad_norm_(head.parameters(), 10.0).isfinite():
-                raise UserError("The label head's loss is not finite. Lower SFFSDA.HEAD.LR.")
-            optimizer.step()
-            optimizer.zero_grad()
-            schedule.step()
-            progress.after_step(name, parts, step + 1, settings.STEPS)
-    return head.eval()
 
 
 def best_overlaps(truth: Instances, found: Instances) -> tuple[Tensor, Tensor]:

@@ -7,6 +7,8 @@ from torchvision.transforms.v2 import functional as transforms
 
 from fsda_core.errors import UserError
 
+from ..imagenet_features import Standardize
+
 _TEMPLATES = (
     "{}",
     "a {}",
@@ -39,14 +41,14 @@ class Clip(nn.Module):
                 "the phrases."
             ) from error
         self.tokenizer = open_clip.get_tokenizer(architecture)
-        self.preprocessing = open_clip.get_model_preprocess_cfg(self.model)
+        expects = open_clip.get_model_preprocess_cfg(self.model)
+        self.size, self.standardize = expects["size"], Standardize(expects["mean"], expects["std"])
 
     def embed_images(self, images: Tensor) -> Tensor:
         """`[N,3,H,W]` from -1 to 1."""
-        square = transforms.center_crop((images + 1) / 2, [min(images.shape[2:])] * 2)
-        square = F.interpolate(square, self.preprocessing["size"], mode="bicubic", antialias=True)
-        square = transforms.normalize(square, self.preprocessing["mean"], self.preprocessing["std"])
-        return self.model.encode_image(square, normalize=True)
+        square = transforms.center_crop(images, [min(images.shape[2:])] * 2)
+        square = F.interpolate(square, self.size, mode="bicubic", antialias=True)
+        return self.model.encode_image(self.standardize(square), normalize=True)
 
     @torch.no_grad()
     def embed_phrase(self, phrase: str) -> Tensor:

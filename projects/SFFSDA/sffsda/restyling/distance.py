@@ -19,20 +19,23 @@ def consistency_layers(layers: int, frozen: int, progress: float) -> range:
 
 
 def distance_consistency(
-    original: Sequence[Tensor], restyled: Sequence[Tensor], layer_of_row: Sequence[int]
+    original: Sequence[Tensor], restyled: Sequence[Tensor], layer_of_row: Tensor
 ) -> Tensor:
     """
     KL(original || restyled) between each sample's similarities to the others, averaged over all
     N(N - 1) of them. The first two arguments hold each layer's `[N,...]` activations.
     """
+    rows = torch.arange(len(layer_of_row), device=layer_of_row.device)[:, None]
+    others = (rows + rows[1:].T) % len(rows)
 
     def log_distributions(activations: Sequence[Tensor]) -> Tensor:
-        rows = []
-        for row, layer in enumerate(layer_of_row):
-            units = F.normalize(activations[layer].flatten(1))
-            similarities = units @ units[row]
-            rows.append(torch.cat([similarities[:row], similarities[row + 1 :]]))
-        return torch.stack(rows).log_softmax(1)
+        # Of every layer, so that the work does not depend on which are chosen.
+        vectors = (layer.movedim(1, -1).flatten(1) for layer in activations)
+        products = torch.stack([x @ x.T for x in vectors])
+        scales = (products.diagonal(0, 1, 2) + 1e-12).rsqrt()
+        cosines = products * scales[:, :, None] * scales[:, None]
+        chosen = cosines.gather(0, layer_of_row[None, :, None].expand(1, -1, len(rows)))[0]
+        return chosen.gather(1, others).log_softmax(1)
 
     p, q = log_distributions(original), log_distributions(restyled)
     return F.kl_div(q, p, reduction="none", log_target=True).mean()

@@ -7,13 +7,11 @@ import torch
 from detectron2.config import CfgNode
 from torch import Tensor, nn
 
-from fsda_core.devices import send
-
-from ..stylegan2 import Discriminator, Gan, Generator
+from ..stylegan2 import Discriminator, Gan, Generator, losses
 from ..stylegan2.generator import Synthesis
 from ..stylegan2.layers import Conv
 from ..stylegan2.real_images import RealImages
-from ..stylegan2.trainer import Draw, GanTrainer
+from ..stylegan2.trainer import Draw, GanTrainer, Judge, Terms
 from .colours import layout_loss, match_colours
 from .direction import DirectionLoss
 from .distance import consistency_layers, distance_consistency
@@ -34,16 +32,18 @@ class TwoJudges(nn.Module):
         self.depth = min(3, max(1, len(whole.blocks) - 2))
         self.patch_head = Conv(whole.channels[-1 - self.depth], 1, 3, clamp=None)
 
-    def forward(self, images: Tensor, patches: bool) -> Tensor:
-        if patches:
-            return self.patch_head(self.whole.patch_features(images, self.depth))
+    def forward(self, images: Tensor) -> Tensor:
         return self.whole(images)
+
+    def patches(self, images: Tensor) -> Tensor:
+        return self.patch_head(self.whole.patch_features(images, self.depth))
 
 
 class RestylingTrainer(GanTrainer):
     """
     Eq. 5. Near a few anchor latents, whole images must look like the targets; elsewhere only their
-    patches must, which keeps the generator from collapsing onto them.
+    patches must, which keeps the generator from collapsing onto them. Without `reals` there is no
+    adversarial loss.
     """
 
     discriminator: TwoJudges
@@ -80,10 +80,11 @@ class RestylingTrainer(GanTrainer):
             judges.requires_grad_(True)
         else:
             judges.whole.requires_grad_(False).logit.requires_grad_(True)
-        super().__init__(settings, seed, generator, judges.to(generator.device), reals)
-        self.anchors = torch.randn(len(reals.records) if reals else 0, generator.z_size)
-        if reals is not None:
-            self.warmup_steps = settings.DISCRIMINATOR_WARMUP_STEPS
+        super().__init__(settings, generator, judges.to(generator.device), reals)
+        anchors = torch.randn(len(reals.records) if reals else 0, generator.z_size)
+        self.anchors = anchors.to(generator.device)
+        # In these, only the discriminator learns.
+        self.warmup_steps = settings.DISCRIMINATOR_WARMUP_STEPS if reals else 0
 
     def result(self) -> Gan:
         if self.frozen == 0:
@@ -97,31 +98,62 @@ class RestylingTrainer(GanTrainer):
             original=self.start.twin.generator,
         )
 
-    @property
-    def near_anchors(self) -> bool:
-        return self.reals is not None and self.iter % self.settings.ANCHOR_PERIOD == 0
+    def step(self, number: int, rng: np.random.Generator) -> Terms:
+        settings, learnt = self.settings, number - self.warmup_steps
+        near_anchors = self.reals is not None and number % settings.ANCHOR_PERIOD == 0
+        inputs = {"reals": self.real_batch(number, rng)} if self.reals else {}
+        if learnt < 0:
+            terms = self.run(self._warm_up, near_anchors, **inputs)
+        else:
+            depth, progress = len(self.generator.layers), learnt / settings.STEPS
+            layers = rng.choice(
+                consistency_layers(depth, self.frozen, progress), settings.BATCH_SIZE
+            )
+            inputs |= {"layers": torch.from_numpy(layers), "done": torch.tensor(learnt + 1.0)}
+            terms = self.run(self._restyle, near_anchors, **inputs) | self.path_when_due(number)
+        if self.reals is None:
+            return terms
+        return terms | self.r1_when_due(number, self.judge_for(near_anchors), inputs["reals"])
 
-    def draw(self, rng: np.random.Generator) -> Draw:
-        draw = super().draw(rng)
-        if not self.near_anchors:
+    def draw_for(self, near_anchors: bool) -> Draw:
+        draw = self.draw(self.settings.BATCH_SIZE)
+        if not near_anchors:
             return draw
-        chosen = np.resize(rng.permutation(len(self.anchors)), len(draw.z))
-        z = send(self.anchors[chosen], draw.z.device) + self.settings.ANCHOR_SIGMA * draw.z
+        order = torch.rand_like(self.anchors[:, 0]).argsort()
+        chosen = order[torch.arange(len(draw.z), device=order.device) % len(order)]
+        z = self.anchors[chosen] + self.settings.ANCHOR_SIGMA * draw.z
         return draw._replace(z=z, other_z=z)
 
-    def judge(self, images: Tensor) -> Tensor:
-        images = self.reals.with_bars(images) if self.reals else images
-        return self.discriminator(self.augmentation(images), patches=not self.near_anchors)
+    def judge_for(self, near_anchors: bool) -> Judge:
+        return self.judge if near_anchors else self._judge_patches
 
-    def regularize(
-        self, draw: Draw, fakes: Synthesis, rng: np.random.Generator
-    ) -> dict[str, Tensor]:
-        settings = self.settings
+    def _judge_patches(self, images: Tensor) -> Tensor:
+        return self.discriminator.patches(self.augmented(images))
+
+    def _warm_up(self, near_anchors: bool, reals: Tensor) -> Terms:
+        with torch.no_grad():
+            fakes = self.draw_for(near_anchors).synthesize(self.generator)
+        return self.train_discriminator(self.judge_for(near_anchors), reals, fakes.images)
+
+    def _restyle(
+        self, near_anchors: bool, layers: Tensor, done: Tensor, reals: Tensor | None = None
+    ) -> Terms:
+        draw, judge = self.draw_for(near_anchors), self.judge_for(near_anchors)
+        fakes = draw.synthesize(self.generator)
+        judged, terms = {}, self._guidance(draw, fakes, layers)
+        if reals is not None:
+            judged = self.train_discriminator(judge, reals, fakes.images)
+            terms["loss_g"] = losses.generator_loss(judge(fakes.images))
+        terms = self.descend("generator", **terms)
+        self.update_average(done)
+        return judged | terms
+
+    def _guidance(self, draw: Draw, fakes: Synthesis, layers: Tensor) -> Terms:
+        """The generator's losses but the adversarial one."""
+        settings, frozen = self.settings, self.frozen
         before = draw.synthesize(self.start.generator)  # the same latents and noise
-        progress = (self.iter - self.warmup_steps) / settings.STEPS
-        layers = consistency_layers(len(fakes.activations), self.frozen, progress)
         distance = distance_consistency(
-            before.activations, fakes.activations, rng.choice(layers, len(draw.z)).tolist()
+            before.activations[frozen:], fakes.activations[frozen:], layers - frozen
         )
         terms = {"loss_distance": settings.DISTANCE_WEIGHT * _DISTANCE_SCALE * distance}
         images = self.start.cut(before.images), self.start.cut(fakes.images)
@@ -131,8 +163,8 @@ class RestylingTrainer(GanTrainer):
         if self.texture_loss:
             terms["loss_texture"] = settings.TEXTURE_WEIGHT * self.texture_loss(images[1])
         if self.directions:
-            losses = torch.stack([direction(*images) for direction in self.directions])
-            terms["loss_direction"] = settings.DIRECTION_WEIGHT * losses.sum()
+            each = torch.stack([direction(*images) for direction in self.directions])
+            terms["loss_direction"] = settings.DIRECTION_WEIGHT * each.sum()
         return terms
 
 

@@ -5,16 +5,16 @@ ImageNet network sees the same in them, it has them after ten thousand.
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
-from torch import Tensor, nn, optim
+from torch import Tensor, optim
 from torch.nn import functional as F
 from torch.nn.utils import get_total_norm
 
 from ..imagenet_features import ImageNetFeatures
+from ..training_state import Parts
 from . import losses
 from .augmentation import AdaptiveAugmentation
 from .discriminator import Discriminator
@@ -24,7 +24,7 @@ from .generator import Generator
 from .latent_critic import LatentCritic
 from .projected import ProjectedDiscriminator
 from .real_images import RealImages
-from .trainer import GanTrainer
+from .trainer import GanTrainer, Terms, adam
 
 _ENCODER_LR = _CRITIC_LR = 0.001
 _PROJECTED_LR = 0.002
@@ -32,7 +32,7 @@ _PROJECTED_LR = 0.002
 _ENCODER_MAPPING_FACTOR, _MAPPING_FACTOR = 30, 45
 _LR_WARMUP_STEPS, _KL_WARMUP_STEPS, _PIXEL_STEPS = 30, 300, 200
 _EDGE_WEIGHT, _FEATURE_WEIGHT = 2.0, 0.3
-_LATENT_BATCH, _LATENT_STEPS = 128, 2
+_LATENT_BATCH, _LATENT_STEPS, _LATENT_BETAS = 128, 2, (0.5, 0.99)
 _CRITIC_R1_GAMMA = 0.02
 _FINISHING_SHARE = 0.11  # of the steps
 # The adversary's gradient as a multiple of the feature loss's, before and while finishing.
@@ -53,12 +53,11 @@ class AutoencodingTrainer(GanTrainer):
     def __init__(
         self,
         settings: CfgNode,
-        seed: int,
         generator: Generator,
         discriminator: Discriminator,
         reals: RealImages,
     ) -> None:
-        super().__init__(settings, seed, generator, discriminator, reals)
+        super().__init__(settings, generator, discriminator, reals)
         self.images, self.options, device = reals, settings.AUTOENCODER, generator.device
         self.redraw_steps = self.options.REDRAW_STEPS or settings.STEPS
         self.network = ImageNetFeatures(self.options.NETWORK, features_only=True).to(device)
@@ -67,17 +66,14 @@ class AutoencodingTrainer(GanTrainer):
         self.projected = ProjectedDiscriminator(channels).to(device)
         self.encoder = Encoder(generator, channels[-1]).to(device)
         self.vary = AdaptiveAugmentation(_AUGMENT_PROB, ramp_images=0).to(device)
+        mapping_rate = _MAPPING_FACTOR * self.options.LR
         self.optimizers |= {
             "generator": self._redrawing_adam(),
-            "mapping": _adam(generator.mapping, _MAPPING_FACTOR * self.options.LR, momentum=0.5),
-            "critic": _adam(self.critic, _CRITIC_LR, momentum=0.5),
-            "competing": _adam(generator, self.options.ADVERSARIAL_LR),
-            "projected": _adam(self.projected.judges, _PROJECTED_LR),
+            "mapping": adam(generator.mapping.parameters(), mapping_rate, _LATENT_BETAS),
+            "critic": adam(self.critic.parameters(), _CRITIC_LR, _LATENT_BETAS),
+            "competing": adam(generator.parameters(), self.options.ADVERSARIAL_LR),
+            "projected": adam(self.projected.judges.parameters(), _PROJECTED_LR),
         }
-
-    @property
-    def finishing(self) -> bool:
-        return self.iter + 1 > (1 - _FINISHING_SHARE) * self.settings.STEPS
 
     def result(self) -> Gan:
         # An untrained discriminator must not pass for a judge in restyling. Truncation is off,
@@ -86,72 +82,84 @@ class AutoencodingTrainer(GanTrainer):
         judge = gan.discriminator if self.optimizers["discriminator"].state else None
         return replace(gan, discriminator=judge, truncation=1.0)
 
-    def step(self, rng: np.random.Generator) -> None:
-        reals = self.real_batch(self.images, rng)
-        fakes = self._redraw(reals) if self.iter < self.redraw_steps else self._compete(reals, rng)
-        if self.finishing:
-            self.train_discriminator(reals, fakes.detach())
-        self.update_average()
-
-    def stateful_parts(self) -> dict[str, Any]:
+    def stateful_parts(self) -> Parts:
         parts = {"encoder": self.encoder, "critic": self.critic, "projected": self.projected}
-        return super().stateful_parts() | parts
+        return {**super().stateful_parts(), **parts}
 
-    def _redraw(self, reals: Tensor) -> Tensor:
-        done, cut = self.iter + 1, self.images.cut
-        share = min(1, done / _LR_WARMUP_STEPS, 3 * (1 - done / self.redraw_steps) + 0.02)
+    def step(self, number: int, rng: np.random.Generator) -> Terms:
+        reals, done = self.real_batch(number, rng), number + 1
+        inputs = {"reals": reals, "done": torch.tensor(float(done))}
+        finishing = done > (1 - _FINISHING_SHARE) * self.settings.STEPS
+        if done <= self.redraw_steps:
+            by_features = done > min(_PIXEL_STEPS, self.redraw_steps // 4)
+            terms = self.run(self._redraw, by_features, finishing, **inputs)
+        else:
+            terms = self.run(self._compete, finishing, **inputs)
+        return terms | self.r1_when_due(number, self.judge, reals) if finishing else terms
+
+    def _redraw(self, by_features: bool, finishing: bool, reals: Tensor, done: Tensor) -> Terms:
+        share = (done / _LR_WARMUP_STEPS).minimum(3 * (1 - done / self.redraw_steps) + 0.02)
         for group in self.optimizers["generator"].param_groups:
-            group["lr"] = share * group["peak_lr"]
+            group["lr"] = share.clamp(max=1) * group["peak_lr"]
+        cut = self.images.cut
         wanted = self.network(cut(reals))
         w, divergence = self.encoder(cut(reals), wanted[-1])
         ws = w[:, None].expand(-1, len(self.generator.layers) + 1, -1)
         redrawn = self.generator.synthesize(ws).images
-        terms = {
+        terms: Terms = {}
+        own = {
             "loss_pixels": _pixel_loss(self.images.with_bars(redrawn) - reals),
-            "loss_kl": self.options.KL_WEIGHT * min(1, done / _KL_WARMUP_STEPS) * divergence,
+            "loss_kl": self.options.KL_WEIGHT * (done / _KL_WARMUP_STEPS).clamp(max=1) * divergence,
         }
-        if done > min(_PIXEL_STEPS, self.redraw_steps // 4):
+        if by_features:
             found = self.network(cut(redrawn))
-            terms["loss_features"] = _feature_loss(found, wanted)
-            terms["sharpening"] = self._sharpening(found, wanted)
-        self.descend("generator", **terms)
+            own["loss_features"] = _feature_loss(found, wanted)
+            sharpening, terms = self._sharpening(found, wanted)
+            own["sharpening"] = (_FINISHING_PULL if finishing else _PULL) * sharpening
+        terms |= self.descend("generator", **own)
         self.critic.remember(w)
         for _ in range(_LATENT_STEPS):
-            self._train_mapping(self.critic.recall(_LATENT_BATCH, remembered=done * len(w)))
-        return redrawn
+            terms |= self._train_mapping(self.critic.recall(_LATENT_BATCH, done * len(w)))
+        return terms | self._end_step(finishing, reals, redrawn, done)
 
-    def _sharpening(self, found: list[Tensor], wanted: list[Tensor]) -> Tensor:
-        """A term whose gradient is the adversary's, at a fixed multiple of the feature loss's."""
+    def _sharpening(self, found: list[Tensor], wanted: list[Tensor]) -> tuple[Tensor, Terms]:
+        """A term whose gradient is the adversary's, at the size of the feature loss's."""
         found, wanted = (maps[-len(self.projected.judges) :] for maps in (found, wanted))
         leaves = [level.detach().requires_grad_() for level in found]
-        pull = torch.autograd.grad(self._adversarial_loss(wanted, leaves), leaves)
+        loss, terms = self._adversarial_loss(wanted, leaves)
+        pull = torch.autograd.grad(loss, leaves)
         reference = torch.autograd.grad(_feature_loss(leaves, wanted), leaves)
         scale = get_total_norm(reference) / (get_total_norm(pull) + 1e-12)
         products = [(level * gradient).sum() for level, gradient in zip(found, pull, strict=True)]
-        return (_FINISHING_PULL if self.finishing else _PULL) * scale * torch.stack(products).sum()
+        return scale * torch.stack(products).sum(), terms
 
-    def _compete(self, reals: Tensor, rng: np.random.Generator) -> Tensor:
-        fakes = self.draw(rng).synthesize(self.generator).images
+    def _compete(self, finishing: bool, reals: Tensor, done: Tensor) -> Terms:
+        fakes = self.draw(len(reals)).synthesize(self.generator).images
         views = (self.images.cut(self.vary(x)) for x in (reals, self.images.with_bars(fakes)))
-        self.descend("competing", loss_g=self._adversarial_loss(*map(self.network, views)))
-        return fakes
+        loss, terms = self._adversarial_loss(*map(self.network, views))
+        terms |= self.descend("competing", loss_g=loss)
+        return terms | self._end_step(finishing, reals, fakes, done)
 
-    def _adversarial_loss(self, real_features: list[Tensor], fake_features: list[Tensor]) -> Tensor:
-        """The generator's, after a step of the projected discriminator."""
-        real_maps, fake_maps = map(self.projected.project, (real_features, fake_features))
+    def _end_step(self, finishing: bool, reals: Tensor, fakes: Tensor, done: Tensor) -> Terms:
+        self.update_average(done)
+        return self.train_discriminator(self.judge, reals, fakes) if finishing else {}
+
+    def _adversarial_loss(self, reals: list[Tensor], fakes: list[Tensor]) -> tuple[Tensor, Terms]:
+        """From features: the generator's, and the projected discriminator's step before it."""
+        real_maps, fake_maps = map(self.projected.project, (reals, fakes))
         real_logits = self.projected(real_maps)
         fake_logits = self.projected([level.detach() for level in fake_maps])
-        self.descend("projected", loss_projected=losses.hinge_loss(real_logits, fake_logits))
-        return -self.projected(fake_maps).mean()
+        loss = losses.hinge_loss(real_logits, fake_logits)
+        terms = self.descend("projected", loss_projected=loss)
+        return -self.projected(fake_maps).mean(), terms
 
-    def _train_mapping(self, real: Tensor) -> None:
+    def _train_mapping(self, real: Tensor) -> Terms:
         z = torch.randn(_LATENT_BATCH, self.generator.z_size, device=real.device)
         fake = self.generator.latents(z)[:, 0]
         loss = losses.discriminator_loss(self.critic(real), self.critic(fake.detach()))
-        self.descend(
-            "critic", critic=loss + _CRITIC_R1_GAMMA * losses.r1_penalty(self.critic, real)
-        )
-        self.descend("mapping", mapping=losses.generator_loss(self.critic(fake)))
+        loss = loss + _CRITIC_R1_GAMMA * losses.r1_penalty(self.critic, real)
+        terms = self.descend("critic", critic=loss)
+        return terms | self.descend("mapping", mapping=losses.generator_loss(self.critic(fake)))
 
     def _redrawing_adam(self) -> optim.Optimizer:
         # The stored noise is the same in every image, so it would be learnt as part of them.
@@ -167,7 +175,7 @@ class AutoencodingTrainer(GanTrainer):
             {"params": encoder.reduce.parameters(), "peak_lr": _ENCODER_LR},
             {"params": encoder.tail.parameters(), "peak_lr": _ENCODER_LR},
         ]
-        return optim.Adam(groups, betas=(0.9, 0.99), fused=True)
+        return adam(groups, rate, (0.9, 0.99))
 
 
 def _feature_loss(found: list[Tensor], wanted: list[Tensor]) -> Tensor:
@@ -180,7 +188,3 @@ def _pixel_loss(error: Tensor) -> Tensor:
     # Squared, since the absolute error is content with the background alone.
     edges = error.diff(dim=2).square().mean() + error.diff(dim=3).square().mean()
     return error.square().mean() + _EDGE_WEIGHT * edges
-
-
-def _adam(network: nn.Module, rate: float, momentum: float = 0.0) -> optim.Optimizer:
-    return optim.Adam(network.parameters(), rate, (momentum, 0.99), fused=True)

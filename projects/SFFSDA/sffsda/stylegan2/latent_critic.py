@@ -16,11 +16,11 @@ class LatentCritic(nn.Module):
         self.layers = nn.Sequential(*hidden, nn.Linear(256, 1))
 
     def remember(self, w: Tensor) -> None:
-        self.recent = torch.cat([w.detach(), self.recent])[:_RECENT_LATENTS]
+        self.recent.copy_(torch.cat([w.detach(), self.recent])[:_RECENT_LATENTS])
 
-    def recall(self, count: int, remembered: int) -> Tensor:
-        known = min(_RECENT_LATENTS, remembered)
-        return self.recent[torch.randint(known, [count], device=self.recent.device)]
+    def recall(self, count: int, remembered: Tensor) -> Tensor:
+        known = remembered.clamp(max=_RECENT_LATENTS)
+        return self.recent[(known * torch.rand(count, device=known.device)).long()]
 
     def forward(self, w: Tensor) -> Tensor:
         return self.layers(w)

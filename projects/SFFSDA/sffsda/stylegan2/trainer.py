@@ -1,16 +1,15 @@
 import copy
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
-from detectron2.engine import TrainerBase
 from torch import Tensor, nn, optim
 
-from fsda_core.devices import send
-from fsda_core.engine.scalars import READ_PERIOD, NotFiniteError, put_later, read_scalars
-from fsda_core.errors import UserError, some_of
+from fsda_core.engine.capture import CapturedStep, tensors_of
 
+from ..training_state import Parts
 from . import losses
 from .augmentation import AdaptiveAugmentation
 from .discriminator import Discriminator
@@ -23,42 +22,42 @@ _R1_PERIOD, _PATH_PERIOD = 16, 4
 # The average's half-life is at most this share of the steps taken, so that the start fades.
 _EMA_RAMP = 0.05
 
+Judge = Callable[[Tensor], Tensor]  # images -> logits
+Terms = dict[str, Tensor]
+
 
 class Draw(NamedTuple):
     """A batch's random inputs, from which any generator of one shape draws the same objects."""
 
     z: Tensor
     other_z: Tensor
-    crossover: int  # the first latent that comes from `other_z`
+    mixed: Tensor  # [layers + 1,1]: which latents come from `other_z`
     noise: list[Tensor]
 
     def latents(self, generator: Generator) -> Tensor:
         coarse, fine = generator.latents(torch.cat([self.z, self.other_z])).chunk(2)
-        return torch.cat([coarse[:, : self.crossover], fine[:, self.crossover :]], dim=1)
+        return fine.where(self.mixed, coarse)
 
     def synthesize(self, generator: Generator) -> Synthesis:
         return generator.synthesize(self.latents(generator), self.noise)
 
 
-class GanTrainer(TrainerBase):
+class GanTrainer:
     """
     StyleGAN2's alternating updates, of the parameters that require a gradient. `average` is the
-    result. A step's randomness depends only on the seed and the step, so a resumed run is the same.
+    result. Restyling and autoencoding override :meth:`step`.
 
-    Without `reals` there is no adversarial loss. Restyling overrides :meth:`draw`, :meth:`judge`
-    and :meth:`regularize`.
+    Only :meth:`step` knows the step's number. It chooses updates and passes them to :meth:`run`.
     """
 
     def __init__(
         self,
         settings: CfgNode,
-        seed: int,
         generator: Generator,
         discriminator: nn.Module,
         reals: RealImages | None,
     ) -> None:
-        super().__init__()
-        self.settings, self.seed, self.reals = settings, seed, reals
+        self.settings, self.reals = settings, reals
         self.generator, self.discriminator = generator, discriminator
         self.average = copy.deepcopy(generator).requires_grad_(False)
         self.augmentation = AdaptiveAugmentation(
@@ -70,8 +69,8 @@ class GanTrainer(TrainerBase):
         }
         if reals is not None:
             self.optimizers["discriminator"] = self._adam(discriminator, _R1_PERIOD)
-        self.files: dict[int, list[str]] = {}  # of each step whose losses are unread
-        self.warmup_steps = 0  # in which only the discriminator learns
+        self.files: dict[int, list[str]] = {}  # of each step since the last save
+        self._captured: dict[Hashable, CapturedStep] = {}
 
     def result(self) -> Gan:
         """What users get from the run as it stands."""
@@ -79,103 +78,107 @@ class GanTrainer(TrainerBase):
         margin = self.reals.margin if self.reals else 0
         return Gan(self.average, cast(Discriminator, self.discriminator), margin=margin)
 
-    def draw(self, rng: np.random.Generator) -> Draw:
-        generator, count = self.generator, self.settings.BATCH_SIZE
-        z, other_z = torch.randn(2, count, generator.z_size, device=generator.device)
-        crossover = len(generator.layers) + 1
-        if rng.random() < self.settings.MIXING_PROB:
-            crossover = int(rng.integers(1, crossover))
-        return Draw(z, other_z, crossover, generator.fresh_noise(count))
-
-    def judge(self, images: Tensor) -> Tensor:
-        images = self.reals.with_bars(images) if self.reals else images
-        return self.discriminator(self.augmentation(images))
-
-    def regularize(
-        self, draw: Draw, fakes: Synthesis, rng: np.random.Generator
-    ) -> dict[str, Tensor]:
-        """The generator's further losses."""
-        return {}
-
-    def run_step(self) -> None:
-        rng = np.random.default_rng([self.seed, self.iter])
-        torch.manual_seed(rng.integers(2**63))
-        self.step(rng)
-        if self.generator.device.type == "cpu" or (self.iter + 1) % READ_PERIOD == 0:
-            self.read_losses()
-
-    def read_losses(self) -> None:
-        try:
-            read_scalars()
-        except NotFiniteError as error:
-            files = self.files.get(error.step)
-            images = f", on {some_of(dict.fromkeys(files), 4)}" if files else ""
-            raise UserError(
-                f"{error}{images}. No checkpoint has been saved since. Lower the stage's LR."
-            ) from error
-        self.files.clear()
-
-    def real_batch(self, reals: RealImages, rng: np.random.Generator) -> Tensor:
-        batch = reals.batch(self.settings.BATCH_SIZE, rng)
-        self.files[self.iter] = reals.last_files
-        return send(batch, self.generator.device)
-
-    def step(self, rng: np.random.Generator) -> None:
-        draw, warming_up = self.draw(rng), self.iter < self.warmup_steps
-        with torch.set_grad_enabled(not warming_up):
-            fakes = draw.synthesize(self.generator)
-        if self.reals is not None:
-            reals = self.real_batch(self.reals, rng)
-            self.train_discriminator(reals, fakes.images.detach())
-        if not warming_up:
-            self._train_generator(draw, fakes, rng)
-
-    def stateful_parts(self) -> dict[str, Any]:
+    def stateful_parts(self) -> Parts:
         """What a resumed run must restore."""
         names = ("generator", "discriminator", "average", "augmentation", "path_penalty")
         optimizers = {f"{name}_optimizer": part for name, part in self.optimizers.items()}
         return {name: getattr(self, name) for name in names} | optimizers
 
-    def train_discriminator(self, reals: Tensor, fakes: Tensor) -> None:
-        real_logits = self.judge(reals)
-        self.descend(
-            "discriminator", loss_d=losses.discriminator_loss(real_logits, self.judge(fakes))
-        )
-        self.augmentation.observe(real_logits)
-        put_later({"augment_prob": self.augmentation.probability.clone()})
+    def step(self, number: int, rng: np.random.Generator) -> Terms:
+        reals = self.real_batch(number, rng)
+        terms = self.run(self._alternate, reals=reals, done=torch.tensor(number + 1.0))
+        return terms | self.r1_when_due(number, self.judge, reals) | self.path_when_due(number)
+
+    def run(self, update: Callable[..., Terms], *constants: Hashable, **inputs: Tensor) -> Terms:
+        """
+        On a GPU, an update with its `constants` is one CUDA graph. So it may branch on those
+        alone, reads no value on the host, and changes state only in place.
+        """
+        if (key := (update, constants)) not in self._captured:
+            self._captured[key] = CapturedStep(
+                lambda tensors: update(*constants, **tensors),
+                lambda: tensors_of(*self.stateful_parts().values()),
+                self.generator.device,
+                "The generator's step",
+                beside=next(iter(self._captured.values()), None),
+            )
+        return self._captured[key](inputs)
+
+    def real_batch(self, number: int, rng: np.random.Generator) -> Tensor:
+        assert self.reals is not None
+        batch = self.reals.batch(self.settings.BATCH_SIZE, rng)
+        self.files[number] = self.reals.last_files
+        return batch
+
+    def r1_when_due(self, number: int, judge: Judge, reals: Tensor) -> Terms:
         # Shifted every round, so that it falls on each kind of step where two judges take turns.
-        if self.settings.R1_GAMMA and self.iter % _R1_PERIOD == self.iter // _R1_PERIOD % 2:
-            penalty = losses.r1_penalty(self.judge, reals)
-            self.descend("discriminator", r1=self.settings.R1_GAMMA * _R1_PERIOD * penalty)
+        due = self.settings.R1_GAMMA and number % _R1_PERIOD == number // _R1_PERIOD % 2
+        return self.run(self._pay_r1, judge, reals=reals) if due else {}
 
-    def _train_generator(self, draw: Draw, fakes: Synthesis, rng: np.random.Generator) -> None:
-        terms = self.regularize(draw, fakes, rng)
-        if self.reals is not None:
-            terms["loss_g"] = losses.generator_loss(self.judge(fakes.images))
-        self.descend("generator", **terms)
-        if self.settings.PATH_WEIGHT and self.iter % _PATH_PERIOD == 0:
-            ws = draw.latents(self.generator)[: max(1, len(draw.z) // 2)]
-            penalty = self.path_penalty(self.generator, ws)
-            self.descend("generator", path=self.settings.PATH_WEIGHT * _PATH_PERIOD * penalty)
+    def path_when_due(self, number: int) -> Terms:
+        due = self.settings.PATH_WEIGHT and number % _PATH_PERIOD == 0
+        return self.run(self._pay_path_length) if due else {}
 
-        self.update_average()
+    def draw(self, count: int) -> Draw:
+        generator, layers = self.generator, len(self.generator.layers)
+        z, other_z = torch.randn(2, count, generator.z_size, device=generator.device)
+        chance, place = torch.rand(2, device=z.device)
+        fine = torch.arange(layers + 1, device=z.device)[:, None] > place * layers
+        mixed = fine & (chance < self.settings.MIXING_PROB)
+        return Draw(z, other_z, mixed, generator.fresh_noise(count))
 
-    def update_average(self) -> None:
-        steps = self.iter - self.warmup_steps + 1
-        decay = 0.5 ** (1 / min(self.settings.EMA_HALF_LIFE, _EMA_RAMP * steps))
-        averages, currents = (tuple(g.parameters()) for g in (self.average, self.generator))
-        with torch.no_grad():
-            torch._foreach_lerp_(averages, currents, 1 - decay)
+    def augmented(self, images: Tensor) -> Tensor:
+        return self.augmentation(self.reals.with_bars(images) if self.reals else images)
 
-    def descend(self, network: str, **terms: Tensor) -> None:
+    def judge(self, images: Tensor) -> Tensor:
+        return self.discriminator(self.augmented(images))
+
+    def train_discriminator(self, judge: Judge, reals: Tensor, fakes: Tensor) -> Terms:
+        real_logits = judge(reals)
+        loss = losses.discriminator_loss(real_logits, judge(fakes.detach()))
+        terms = self.descend("discriminator", loss_d=loss)
+        self.augmentation.observe(real_logits)
+        return terms | {"augment_prob": self.augmentation.probability.clone()}
+
+    @torch.no_grad()
+    def update_average(self, done: Tensor) -> None:
+        """`done` counts the generator's steps, with this one."""
+        weight = 1 - 0.5 ** (1 / (_EMA_RAMP * done).clamp(max=self.settings.EMA_HALF_LIFE))
+        for mean, now in zip(self.average.parameters(), self.generator.parameters(), strict=True):
+            if now.requires_grad:
+                mean.lerp_(now, weight)
+
+    def descend(self, network: str, **terms: Tensor) -> Terms:
         optimizer, total = self.optimizers[network], torch.stack(list(terms.values())).sum()
         total.backward(inputs=[p for group in optimizer.param_groups for p in group["params"]])
         optimizer.step()
         optimizer.zero_grad()
-        put_later(terms)
+        return {name: term.detach() for name, term in terms.items()}
+
+    def _alternate(self, reals: Tensor, done: Tensor) -> Terms:
+        fakes = self.draw(len(reals)).synthesize(self.generator).images
+        terms = self.train_discriminator(self.judge, reals, fakes)
+        terms |= self.descend("generator", loss_g=losses.generator_loss(self.judge(fakes)))
+        self.update_average(done)
+        return terms
+
+    def _pay_r1(self, judge: Judge, reals: Tensor) -> Terms:
+        penalty = losses.r1_penalty(judge, reals)
+        return self.descend("discriminator", r1=self.settings.R1_GAMMA * _R1_PERIOD * penalty)
+
+    def _pay_path_length(self) -> Terms:
+        ws = self.draw(self.settings.BATCH_SIZE // 2).latents(self.generator)
+        penalty = self.path_penalty(self.generator, ws)
+        return self.descend("generator", path=self.settings.PATH_WEIGHT * _PATH_PERIOD * penalty)
 
     def _adam(self, network: nn.Module, penalty_period: int) -> optim.Optimizer:
         # A penalty's own updates add steps, which StyleGAN2 makes up for in this way.
         share = penalty_period / (penalty_period + 1) if penalty_period else 1.0
         parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        return optim.Adam(parameters, self.settings.LR * share, (0.0, 0.99**share), fused=True)
+        return adam(parameters, self.settings.LR * share, (0.0, 0.99**share))
+
+
+def adam(
+    parameters: Iterable[Any], rate: float, betas: tuple[float, float] = (0.0, 0.99)
+) -> optim.Optimizer:
+    return optim.Adam(parameters, rate, betas, fused=True, capturable=True)
