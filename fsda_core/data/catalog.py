@@ -1,7 +1,6 @@
 """From DATA to a :class:`Dataset`: the steps that all formats share."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import starmap
 from pathlib import Path
 
@@ -81,9 +80,7 @@ def read_dataset(data: str | Path, role: Role, cfg: CfgNode | None, problems: Pr
     dataset = Dataset(
         name, records, classes, ids, labels.format != IMAGES, labels.format, own_names
     )
-    with problems.at(name):
-        return with_intensity_range(dataset, cfg, problems)
-    return replace(dataset, records=[record for record in records if "pixels" not in record])
+    return with_intensity_range(dataset, cfg, problems, role in (Role.SOURCE, Role.SHOTS))
 
 
 def _category_ids(labels: Labels, indices: dict[str, int | None], count: int) -> list[int | str]:

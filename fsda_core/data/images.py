@@ -1,43 +1,49 @@
 """Decoding image files. Sizes and pixels are those after EXIF rotation."""
 
-import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
+import tifffile
 import torch
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageFile
 from tqdm import tqdm
 
 from .. import limits
-from ..errors import UserError
+from ..errors import UserError, some_of
+from . import jpeg
 from .image_formats import IMAGE_SUFFIXES as IMAGE_SUFFIXES
-from .image_formats import PILLOW_FORMATS
+from .image_formats import PILLOW_FORMATS, TIFF_STARTS
 from .image_formats import is_image as is_image
 from .problems import Problems
-from .raw_images import PixelRule, raw_layout, read_raw
+from .raw_images import PixelRule, RawPicture, is_deep, read_deep
+from .tiff import Tiff
 
+Result = TypeVar("Result")
+
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _QUARTER_TURNS = (5, 6, 7, 8)
 _PART = 100
-_ORIENTATION = ExifTags.Base.Orientation
-
-logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 def inspect_image(path: str, stated: tuple[float, float], rule: PixelRule) -> dict[str, Any]:
     """The start of a record, from the header. Its size must be the `stated` one, if any."""
     record: dict[str, Any] = {"file_name": path}
-    with _reading(path):
-        if layout := raw_layout(path):
-            layout.require_choices(path, rule)
-            size, orientation, record["pixels"] = layout.size, layout.orientation, rule
-        else:
-            with Image.open(path, formats=PILLOW_FORMATS) as image:
-                # Pillow already gives a TIFF's size after rotation.
-                size, orientation = image.size, image.format != "TIFF" and _orientation(image)
+    with _opened(path, rule) as image:
+        size, orientation = image.size, _orientation(image)
+        if image.needs_rule if isinstance(image, Tiff) else is_deep(image, path):
+            record["pixels"] = rule
     if size[0] * size[1] > limits.IMAGE_PIXELS:
         raise _too_large(path)
     turned = orientation in _QUARTER_TURNS
@@ -59,43 +65,46 @@ def inspect_image(path: str, stated: tuple[float, float], rule: PixelRule) -> di
 
 def read_image(record: dict[str, Any], scale: float = 1.0) -> np.ndarray:
     """
-    A record's image as `[H,W,3]` uint8 RGB.
+    A record's image as `[H,W,3]` uint8 RGB. What is transparent is white.
 
     Args:
         scale: the caller will shrink it by this, so it may come smaller where that is quicker.
     """
-    path = record["file_name"]
-    with _reading(path):
-        if rule := record.get("pixels"):
-            values, orientation = read_raw(path, rule)
-            image = Image.fromarray(rule.to_bytes(values))
-            image.getexif()[_ORIENTATION] = orientation
-            return np.asarray(ImageOps.exif_transpose(image))
-        with Image.open(path, formats=PILLOW_FORMATS) as file:
-            _orientation(file)  # Pillow caches it, so decoding turns the image as its size said
-            # Twice what is needed, so that the caller's filter still decides the look.
-            file.draft(None, (int(2 * scale * file.width) + 1, int(2 * scale * file.height) + 1))
-            file.load()
-            ImageOps.exif_transpose(file, in_place=True)
-            return np.asarray(file if file.mode == "RGB" else file.convert("RGB"))
+    rule = record.get("pixels", PixelRule())
+    with _opened(record["file_name"], rule) as image:
+        if isinstance(image, Tiff) or "pixels" in record:
+            raw = _raw_picture(image, record["file_name"])
+            picture, orientation = Image.fromarray(raw.to_bytes(rule.range)), raw.orientation
+        else:
+            orientation, picture = _orientation(image), _decoded(image, scale)
+        return np.asarray(
+            picture.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else picture
+        )
+
+
+def raw_picture(record: dict[str, Any]) -> RawPicture:
+    """The values as stored, for a record with `pixels`."""
+    with _opened(record["file_name"], record["pixels"]) as image:
+        return _raw_picture(image, record["file_name"])
 
 
 def readable(records: Sequence[dict[str, Any]], problems: Problems) -> list[dict[str, Any]]:
     """Decode every image, and return the records of those that are sound."""
 
-    def fault(record: dict[str, Any]) -> str | None:
+    def check(record: dict[str, Any]) -> UserError | str:
         try:
             read_image(record, scale=0)
+            with _opened(record["file_name"], record.get("pixels", PixelRule())) as image:
+                return _oddity(image)
         except UserError as error:
-            return str(error)
-        return None
+            return UserError(str(error))  # without the traceback, which holds on to the pixels
 
-    # The threads would restore the warnings' filters out of turn. In parts, so that Ctrl-C works.
-    with warnings.catch_warnings(), ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool:
-        starts = tqdm(range(0, len(records), _PART), "decoding images", leave=False, disable=None)
-        faults = [text for i in starts for text in pool.map(fault, records[i : i + _PART])]
-    problems.errors += filter(None, faults)
-    return [record for record, text in zip(records, faults, strict=True) if text is None]
+    found = list(zip(records, for_each_image(check, records, "decoding images"), strict=True))
+    problems.errors += [str(result) for _, result in found if isinstance(result, UserError)]
+    for oddity in sorted({result for _, result in found if result and isinstance(result, str)}):
+        files = [record["file_name"] for record, result in found if result == oddity]
+        problems.warnings.append(f"{len(files)} images {oddity}: {some_of(files, 3)}.")
+    return [record for record, result in found if isinstance(result, str)]
 
 
 def require_readable(records: Sequence[dict[str, Any]]) -> None:
@@ -104,15 +113,46 @@ def require_readable(records: Sequence[dict[str, Any]]) -> None:
     problems.report()
 
 
-def raw_values(record: dict[str, Any]) -> np.ndarray:
-    """`[H,W,3]` as stored, for a record with `pixels`."""
-    with _reading(record["file_name"]):
-        return read_raw(record["file_name"], record["pixels"])[0]
+def for_each_image(
+    work: Callable[[dict[str, Any]], Result], records: Sequence[dict[str, Any]], caption: str
+) -> list[Result]:
+    # The threads would restore the warnings' filters out of turn. In parts, so that Ctrl-C works.
+    with warnings.catch_warnings(), ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool:
+        starts = tqdm(range(0, len(records), _PART), caption, leave=False, disable=None)
+        return [result for i in starts for result in pool.map(work, records[i : i + _PART])]
 
 
-def _orientation(image: Image.Image) -> int:
+def _raw_picture(image: Tiff | ImageFile.ImageFile, path: str) -> RawPicture:
+    return image.read() if isinstance(image, Tiff) else read_deep(image, path, _orientation(image))
+
+
+def _decoded(file: ImageFile.ImageFile, scale: float) -> Image.Image:
+    image: Image.Image = jpeg.completed(file) if jpeg.lacks_end_marker(file) else file
+    # Twice what is needed, so that the caller's filter still decides the look.
+    image.draft(None, (int(2 * scale * image.width) + 1, int(2 * scale * image.height) + 1))
+    if image.has_transparency_data:
+        image = image.convert("RGBA")
+        if image.getchannel("A").getbbox():  # some writers leave the channel empty
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _oddity(image: Tiff | ImageFile.ImageFile) -> str:
+    if isinstance(image, Tiff):
+        return ""
+    if jpeg.lacks_end_marker(image):
+        return "lack JPEG's end marker, but have all their pixels"
+    # The further frames of an MPO are previews and depth maps, and those of a PSD its layers.
+    if image.format not in ("MPO", "PSD") and getattr(image, "is_animated", False):
+        return "are animations, of which only the first frame is read"
+    return ""
+
+
+def _orientation(image: Tiff | Image.Image) -> int:
+    if isinstance(image, Tiff):
+        return image.orientation
     # A PNG's own method decodes the whole file to look for more, too slow for checking a set.
-    return Image.Image.getexif(image).get(_ORIENTATION, 1)
+    return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
 
 
 def _too_large(path: str) -> UserError:
@@ -120,14 +160,28 @@ def _too_large(path: str) -> UserError:
 
 
 @contextmanager
-def _reading(path: str) -> Iterator[None]:
+def _opened(path: str, rule: PixelRule) -> Iterator[Tiff | ImageFile.ImageFile]:
+    """With only its header read. Whatever goes wrong inside is reported as the file's fault."""
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), open(path, "rb") as file:
             warnings.simplefilter("ignore")  # of large images, odd metadata and transparency
-            yield
+            yield _header(file, path, rule)
     except UserError:
         raise
     except Image.DecompressionBombError as error:
         raise _too_large(path) from error
+    except Image.UnidentifiedImageError as error:
+        raise UserError(
+            f"Cannot read the image {path}: it is damaged, or in a format that Pillow does not "
+            "decode. Replace or remove it."
+        ) from error
     except Exception as error:  # a damaged file can make a decoder raise nearly anything
         raise UserError(f"Cannot read the image {path}: {error}. Replace or remove it.") from error
+
+
+def _header(file: BinaryIO, path: str, rule: PixelRule) -> Tiff | ImageFile.ImageFile:
+    start = file.read(4)
+    file.seek(0)
+    if start in TIFF_STARTS:
+        return Tiff(tifffile.TiffFile(file), path, rule)
+    return Image.open(file, formats=PILLOW_FORMATS)

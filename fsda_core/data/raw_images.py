@@ -1,25 +1,24 @@
 """
-Images that are not plain 8-bit pictures: deeper ones, stacks, and those with other channels. Pillow
-would turn them nearly black or white, or read only a stack's first page.
+From stored values to 8-bit RGB, for images that are not plain 8-bit pictures. Pillow would turn
+deeper ones nearly black or white.
 """
 
-import math
+import re
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import cv2
 import imagecodecs
 import numpy as np
-import tifffile
 from detectron2.config import CfgNode
-from PIL import Image
+from PIL import ImageFile
 
-from .. import limits
-from ..errors import UserError
-
-_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_HEADER_BYTES = 2**16
 _PNG_BIT_DEPTH = 24  # its offset in the file
-_ALPHA = (tifffile.EXTRASAMPLE.ASSOCALPHA, tifffile.EXTRASAMPLE.UNASSALPHA)
-_PHOTOMETRIC = tifffile.PHOTOMETRIC
+_JPEG2000_BIT_DEPTH = re.compile(rb"\xff\x4f\xff\x51.{38}(.)", re.DOTALL)  # less one, and a sign
+_WHITES = tuple(2**bits - 1 for bits in (8, 10, 12, 14, 16))
+_USUAL_NO_DATA = (-9999, -32767, -32768)
+_BEYOND_DATA = 1e30  # float32's limits also mark gaps
 
 
 @dataclass(frozen=True)
@@ -37,118 +36,83 @@ class PixelRule:
         pixels = cfg.INPUT.PIXELS
         return cls(tuple(pixels.RANGE), tuple(pixels.CHANNELS), pixels.PLANE)
 
-    def to_bytes(self, values: np.ndarray) -> np.ndarray:
-        if values.dtype == np.uint8:
-            return np.ascontiguousarray(values)
-        black, white = self.range
 
-        def scaled(x: np.ndarray) -> np.ndarray:
-            shades = np.nan_to_num((x.astype(np.float32) - black) * (255 / (white - black)))
-            return shades.round().clip(0, 255).astype(np.uint8)
-
-        return scaled(np.arange(2**16))[values] if values.dtype == np.uint16 else scaled(values)
-
-
-class Layout(NamedTuple):
-    size: tuple[int, int]
+class RawPicture(NamedTuple):
+    values: np.ndarray  # [H,W,C]: grey; red and green; or RGB. NaN where there is no data
+    opacity: np.ndarray | None = None  # [H,W,1], from 0 to 1
     orientation: int = 1
-    planes: int = 1
-    channels: int = 1
-    is_picture: bool = True  # grey or RGB, with or without alpha
 
-    def require_choices(self, path: str, rule: PixelRule) -> None:
-        if self.planes > 1 and not (
-            rule.plane == "max" or rule.plane in map(str, range(self.planes))
-        ):
-            raise UserError(
-                f"{path} is a stack of {self.planes} planes. Pass INPUT.PIXELS.PLANE with one of 0 "
-                f"to {self.planes - 1}, or with 'max' for the brightest value of each pixel."
-            )
-        if not self.is_picture and not (rule.channels and max(rule.channels) < self.channels):
-            raise UserError(
-                f"{path} has {self.channels} channels. Pass INPUT.PIXELS.CHANNELS with one of 0 to "
-                f"{self.channels - 1} for grey, or with those for red, green and blue: 1,0."
-            )
+    @property
+    def is_deep(self) -> bool:
+        return self.values.dtype != np.uint8
+
+    def to_bytes(self, range: tuple[float, ...]) -> np.ndarray:
+        """`[H,W,3]` uint8, on white. `range` holds the values that become black and white."""
+        shades = self.values
+        if shades.dtype == np.uint16 and shades.size > 2**16:
+            shades = _scaled(np.arange(2**16), *range)[shades]  # a table is quicker
+        elif self.is_deep:
+            shades = _scaled(shades, *range)
+        if shades.shape[2] == 2:
+            shades = np.pad(shades, ((0, 0), (0, 0), (0, 1)))
+        if self.opacity is not None:
+            shades = (255 - (255 - shades) * self.opacity).round().astype(np.uint8)
+        return shades.repeat(3, axis=2) if shades.shape[2] == 1 else np.ascontiguousarray(shades)
 
 
-def raw_layout(path: str) -> Layout | None:
-    """None for a plain picture."""
+def is_deep(image: ImageFile.ImageFile, path: str) -> bool:
+    """Whether a file that Pillow has opened has over 8 bits. In colour, its mode does not tell."""
+    if image.mode[0] in "IF":
+        if image.format == "FITS":
+            raise ValueError("Pillow misreads FITS files of over 8 bits, so save it as a TIFF")
+        return True
+    if image.format == "PPM":
+        return image.tile[0][0] != "raw" and image.mode == "RGB" and image.tile[0][3][-1] > 255  # type: ignore
+    if image.format not in ("PNG", "JPEG2000"):
+        return False
     with open(path, "rb") as file:
-        start = file.read(_PNG_BIT_DEPTH + 1)
-    if start.startswith(b"\x89PNG") and start[_PNG_BIT_DEPTH:] == b"\x10":
-        with Image.open(path) as image:
-            return Layout(image.size)
-    if not start.startswith(_TIFF_STARTS):
+        if image.format == "PNG":
+            return file.read(_PNG_BIT_DEPTH + 1)[-1] == 16
+        found = _JPEG2000_BIT_DEPTH.search(file.read(_HEADER_BYTES))
+    return found is not None and found[1][0] >= 8
+
+
+def read_deep(image: ImageFile.ImageFile, path: str, orientation: int) -> RawPicture:
+    """For a file of which :func:`is_deep` holds."""
+    if image.format in ("PNG", "JPEG2000"):
+        values = imagecodecs.imread(path, codec="png" if image.format == "PNG" else "jpeg2k")
+    elif image.mode == "RGB":
+        values = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)[..., ::-1]  # type: ignore[index]
+    else:
+        values = np.asarray(image)
+    if (values := np.atleast_3d(values)).shape[2] % 2:
+        return RawPicture(without_no_data(values), None, orientation)
+    return RawPicture(values[..., :-1], opacity_of(values[..., -1:]), orientation)
+
+
+def opacity_of(alpha: np.ndarray) -> np.ndarray | None:
+    """None for an opaque image, and for one whose writer left the channel empty."""
+    if not (top := alpha.max()) > 0:
         return None
-    with tifffile.TiffFile(path) as tiff:
-        series = _series(tiff)
-        layout, page = _layout(series), series[0].keyframe
-        if layout.planes == 1 and layout.is_picture and series[0].dtype in (np.uint8, np.bool_):
-            return None
-        if page.photometric not in (
-            _PHOTOMETRIC.MINISBLACK,
-            _PHOTOMETRIC.MINISWHITE,
-            _PHOTOMETRIC.RGB,
-        ):
-            raise ValueError("a deep TIFF or a stack must be grey or RGB")
-        if sum(part.nbytes for part in series) > limits.IMAGE_BYTES:
-            raise UserError(
-                f"{path} unpacks to over {limits.IMAGE_BYTES // limits.GB} GB. Split it."
-            )
-        return layout
+    # 12 bits are often stored in 16, and 8 in floats.
+    opaque = top if top in _WHITES else 1 if alpha.dtype.kind == "f" else np.iinfo(alpha.dtype).max
+    return None if alpha.min() >= opaque else (alpha.astype(np.float32) / opaque).clip(0, 1)
 
 
-def read_raw(path: str, rule: PixelRule) -> tuple[np.ndarray, int]:
-    """The chosen plane and channels as `[H,W,3]`, and the EXIF orientation."""
-    with open(path, "rb") as file:
-        is_tiff = file.read(4) in _TIFF_STARTS
-    if not is_tiff:
-        return _three(np.atleast_3d(imagecodecs.imread(path, codec="png"))), 1
-    with tifffile.TiffFile(path) as tiff:
-        series = _series(tiff)
-        layout, axes = _layout(series), "P" + series[0].axes
-        values = (
-            np.stack([part.asarray() for part in series])
-            if series[1:]
-            else series[0].asarray()[None]
-        )
-        inverted = series[0].keyframe.photometric == _PHOTOMETRIC.MINISWHITE
-        white = 2 ** series[0].keyframe.bitspersample - 1 if values.dtype.kind == "u" else 1
-    order = sorted(range(len(axes)), key=lambda i: {"Y": 1, "X": 2, "C": 3, "S": 4}.get(axes[i], 0))
-    values = values.transpose(order).reshape(layout.planes, *layout.size[::-1], layout.channels)
-    values = (
-        values[0 if layout.planes == 1 else int(rule.plane)]
-        if rule.plane != "max"
-        else values.max(0)
-    )
-    values = white - values if inverted else values
-    if layout.is_picture:
-        return _three(values), layout.orientation
-    values = values[..., list(rule.channels)]
-    if len(rule.channels) == 2:
-        values = np.pad(values, ((0, 0), (0, 0), (0, 1)))
-    return _three(values), layout.orientation
+def without_no_data(values: np.ndarray, declared: float | None = None) -> np.ndarray:
+    """Deep values with NaN for `declared`, and for the marks that are used without saying so."""
+    if values.dtype == np.uint8 or (declared is None and values.dtype.kind == "u"):
+        return values
+    with np.errstate(over="ignore"):  # the marks may not fit the values' type
+        gaps = ~(np.abs(values) < _BEYOND_DATA) | (values == declared)
+    # The lowest value would be black anyway, so a wrong guess costs only its place in the range.
+    if (lowest := values.min(where=~gaps, initial=0).item()) in _USUAL_NO_DATA:
+        gaps |= values == lowest
+    if not gaps.any():
+        return values
+    return np.where(gaps, np.nan, values.astype(np.result_type(values, np.float32)))
 
 
-def _three(values: np.ndarray) -> np.ndarray:
-    return values[..., :3] if values.shape[2] > 2 else values[..., :1].repeat(3, axis=2)
-
-
-def _series(tiff: tifffile.TiffFile) -> list[Any]:
-    """Those of other shapes are previews and labels."""
-    first = tiff.series[0]
-    return [part for part in tiff.series if (part.shape, part.dtype) == (first.shape, first.dtype)]
-
-
-def _layout(series: list[Any]) -> Layout:
-    page, pairs = series[0].keyframe, list(zip(series[0].axes, series[0].shape, strict=True))
-    channels = math.prod(size for axis, size in pairs if axis in "CS")
-    planes = len(series) * math.prod(size for axis, size in pairs if axis not in "CSYX")
-    grey = page.photometric in (_PHOTOMETRIC.MINISBLACK, _PHOTOMETRIC.MINISWHITE)
-    extras = tuple(page.extrasamples)
-    plain = channels == page.samplesperpixel and (
-        not extras or (len(extras) == 1 and extras[0] in _ALPHA)
-    )
-    is_picture = plain and not (grey and channels - len(extras) > 1)
-    orientation = int(page.tags.valueof("Orientation", 1))
-    return Layout((page.imagewidth, page.imagelength), orientation, planes, channels, is_picture)
+def _scaled(values: np.ndarray, black: float, white: float) -> np.ndarray:
+    shades = (values.astype(np.result_type(values, np.float32)) - black) * (255 / (white - black))
+    return np.nan_to_num(shades).round().clip(0, 255).astype(np.uint8)

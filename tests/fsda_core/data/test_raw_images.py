@@ -35,7 +35,7 @@ def read(path, *overrides):
         (deep(PICTURE, 65535), {"compression": "lzw"}),
         (deep(PICTURE, 255), {"byteorder": ">"}),
         (deep(PICTURE).transpose(2, 0, 1), {"photometric": "rgb", "planarconfig": "separate"}),
-        (deep(np.dstack([PICTURE, PICTURE[..., 0]])), {"extrasamples": ["unassalpha"]}),
+        (deep(np.insert(PICTURE, 3, 255, axis=2)), {"extrasamples": ["unassalpha"]}),
         (PICTURE.astype(np.float32) / 255, {"photometric": "rgb", "bigtiff": True}),
         (PICTURE.astype(np.float64), {"photometric": "rgb"}),
         (np.rot90(deep(PICTURE)), {"extratags": [(274, "H", 1, 6)]}),
@@ -72,7 +72,7 @@ def test_one_range_serves_a_dark_image_too_but_not_another_depth(tmp_path, caplo
         read(tmp_path, "INPUT.PIXELS.MEASURED_RANGE", (0, 4095)), PICTURE / 4, atol=1
     )
     np.testing.assert_array_equal(read(tmp_path, "INPUT.PIXELS.MEASURED_RANGE", (0, 1)), PICTURE)
-    assert "It keeps its own" in caplog.text
+    assert "Each keeps its own" in caplog.text
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])

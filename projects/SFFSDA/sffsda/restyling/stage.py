@@ -9,6 +9,7 @@ from detectron2.config import CfgNode
 from fsda_core.config import require_range
 from fsda_core.data import Dataset, Role, load_dataset
 from fsda_core.data.images import require_readable
+from fsda_core.data.intensity import for_training
 from fsda_core.errors import UserError
 from fsda_core.log import logger
 
@@ -48,7 +49,9 @@ class Guidance:
                     "Text guidance needs two different phrases: --source-text for what the "
                     "generator draws, such as 'photo', and --target-text, such as 'watercolor'."
                 )
-        dataset = None if images is None else load_dataset(images, Role.IMAGES, cfg)
+        dataset = None
+        if images is not None:
+            dataset = for_training(load_dataset(images, Role.IMAGES, cfg), cfg)
         require_readable(dataset.records if dataset else ())
         return cls(dataset, source_text, target_text)
 
