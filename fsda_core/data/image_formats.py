@@ -18,6 +18,10 @@ _LABELS = (".txt", ".xml", ".json", ".csv", ".yaml", ".yml")
 # They begin like a TIFF or JPEG: cameras' raw files, thumbnails, GDAL's overviews and masks.
 _COMPANIONS = (".arw", ".cr2", ".dng", ".nef", ".pef", ".thm", ".ovr", ".msk", ".bak")
 
+# Of large images and odd metadata. Set once, since a temporary filter is not safe in threads.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
 
 def is_image(path: str | Path) -> bool:
     """By its suffix, so that a damaged image is reported as one, or else by its content."""
@@ -27,8 +31,7 @@ def is_image(path: str | Path) -> bool:
     if suffix in _LABELS + _COMPANIONS or suffix.endswith("~") or not os.path.isfile(path):
         return False
     try:
-        with open(path, "rb") as file, warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with open(path, "rb") as file:
             return file.read(4) in TIFF_STARTS or bool(Image.open(file, formats=_WITH_SIGNATURE))
     except Exception as error:  # on a foreign file, a decoder can raise nearly anything
         return isinstance(error, Image.DecompressionBombError)

@@ -1,6 +1,5 @@
 """Decoding image files. Sizes and pixels are those after EXIF rotation."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -116,8 +115,8 @@ def require_readable(records: Sequence[dict[str, Any]]) -> None:
 def for_each_image(
     work: Callable[[dict[str, Any]], Result], records: Sequence[dict[str, Any]], caption: str
 ) -> list[Result]:
-    # The threads would restore the warnings' filters out of turn. In parts, so that Ctrl-C works.
-    with warnings.catch_warnings(), ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool:
+    # In parts, so that Ctrl-C works.
+    with ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool:
         starts = tqdm(range(0, len(records), _PART), caption, leave=False, disable=None)
         return [result for i in starts for result in pool.map(work, records[i : i + _PART])]
 
@@ -163,8 +162,7 @@ def _too_large(path: str) -> UserError:
 def _opened(path: str, rule: PixelRule) -> Iterator[Tiff | ImageFile.ImageFile]:
     """With only its header read. Whatever goes wrong inside is reported as the file's fault."""
     try:
-        with warnings.catch_warnings(), open(path, "rb") as file:
-            warnings.simplefilter("ignore")  # of large images, odd metadata and transparency
+        with open(path, "rb") as file:
             yield _header(file, path, rule)
     except UserError:
         raise

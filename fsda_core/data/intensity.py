@@ -69,7 +69,7 @@ def with_intensity_range(
     return replace(dataset, records=records)
 
 
-def for_training(dataset: Dataset, cfg: CfgNode) -> Dataset:
+def for_training(dataset: Dataset, cfg: CfgNode | None) -> Dataset:
     """Images that were read without labels, in the one range that a training set has."""
     return with_intensity_range(dataset, cfg, Problems(), training=True)
 

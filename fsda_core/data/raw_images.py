@@ -114,5 +114,5 @@ def without_no_data(values: np.ndarray, declared: float | None = None) -> np.nda
 
 
 def _scaled(values: np.ndarray, black: float, white: float) -> np.ndarray:
-    shades = (values.astype(np.result_type(values, np.float32)) - black) * (255 / (white - black))
-    return np.nan_to_num(shades).round().clip(0, 255).astype(np.uint8)
+    shades = values.astype(np.result_type(values, np.float32)).clip(black, white) - black
+    return np.nan_to_num(shades * (255 / (white - black))).round().clip(0, 255).astype(np.uint8)

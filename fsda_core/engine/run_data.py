@@ -11,7 +11,7 @@ from ..data import Dataset, Domain, Role, load_dataset, tiling
 from ..data.classes import merge_classes, missing_classes
 from ..data.commands import unused_mappings
 from ..data.images import require_readable
-from ..data.intensity import comparable, range_of, with_range
+from ..data.intensity import comparable, for_training, range_of, with_range
 from ..data.overlap import require_disjoint, without_images_of
 from ..errors import UserError, some_of
 from ..evaluation import load_test_set
@@ -136,7 +136,8 @@ def _load_source(name: str, cfg: CfgNode) -> Dataset:
 
 def _load_shots(cfg: CfgNode) -> list[Dataset]:
     if cfg.DATASETS.PSEUDO_LABELS.ENABLED:
-        return [_without_labels(load_dataset(n, Role.IMAGES, cfg)) for n in cfg.DATASETS.SHOTS]
+        images = [load_dataset(name, Role.IMAGES, cfg) for name in cfg.DATASETS.SHOTS]
+        return [_without_labels(for_training(dataset, cfg)) for dataset in images]
     shots = [load_dataset(name, Role.SHOTS, cfg) for name in cfg.DATASETS.SHOTS]
     for dataset in shots if any(other.labelled for other in shots) else ():
         dataset.require_boxes("To adapt without labels, pass DATASETS.PSEUDO_LABELS.ENABLED True.")

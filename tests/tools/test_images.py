@@ -60,7 +60,8 @@ def seen(tmp_path, check):
         assert (summary["images"], summary["problems"]) == (1, [])
         merge_overrides(cfg := get_cfg(), overrides)
         (record,) = load_dataset(tmp_path, cfg=cfg).records
-        assert (image := read_image(record)).shape == (record["height"], record["width"], 3)
+        image = read_image(record)
+        assert image.shape == (record["height"], record["width"], 3)
         return image.astype(int)
 
     return read
@@ -92,7 +93,8 @@ def test_an_animation_is_named(tmp_path, check):
     frames = [Image.fromarray(PICTURE), Image.fromarray(NOISE)]
     for name in ("a.gif", "b.webp", "c.mpo"):
         frames[0].save(tmp_path / name, save_all=True, append_images=frames[1:])
-    assert (summary := check())["images"] == 3
+    summary = check()
+    assert summary["images"] == 3
     (warning,) = summary["problems"]
     assert "2 images are animations" in warning
 
@@ -143,7 +145,7 @@ def test_premultiplied_alpha(tmp_path, seen, depth):
 def test_a_transparent_colour_is_white(tmp_path, seen, name, mode, key):
     image = Image.fromarray(deep(GREY, 65535)) if mode == "I;16" else Image.fromarray(GREY)
     (image.convert("P") if mode == "P" else image).save(tmp_path / name, transparency=key)
-    np.testing.assert_array_equal(seen(), rgb(np.where(GREY == key, 255, GREY)))
+    np.testing.assert_array_equal(seen(), rgb(np.where(key == GREY, 255, GREY)))
 
 
 @pytest.mark.parametrize(("name", "write"), [("a.png", png), ("a.tif", tiff)])
@@ -186,7 +188,8 @@ def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(tmp_path, check, options):
     for missing in (1, 2):
         (tmp_path / f"{missing}.jpg").write_bytes(data[:-missing])
     (tmp_path / "padded.jpg").write_bytes(data + bytes(100))
-    assert (summary := check())["images"] == 3
+    summary = check()
+    assert summary["images"] == 3
     (warning,) = summary["problems"]
     assert warning.startswith("warning: 2 images lack JPEG's end marker")
     for record in load_dataset(tmp_path).records:
@@ -196,7 +199,8 @@ def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(tmp_path, check, options):
     ends.append(data.rfind(b"\xff\xda"))  # before the last scan
     for end in (ends := {end for end in ends if end > 0}):
         (tmp_path / f"cut{end}.jpg").write_bytes(data[:end])
-    assert (summary := check())["images"] == 3
+    summary = check()
+    assert summary["images"] == 3
     assert sum(text.startswith("error: Cannot read") for text in summary["problems"]) == len(ends)
 
 
