@@ -16,6 +16,7 @@ YAML_VALUES = 100_000  # with aliases expanded
 YAML_TEXT_LENGTH = 10_000
 NESTING = 100
 CLASSES = 10_000
+FRAMES = 1_000_000  # that a file of tracks may declare
 CHECKPOINT_BYTES = 4 * GB  # on disk, and unpacked
 PICKLE_OBJECTS = 1_000_000  # each as often as it is referred to
 

@@ -77,11 +77,26 @@ def read_xml(path: Path) -> Element:
         ) from error
 
 
+class _TextLoader(yaml.CBaseLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """PyYAML itself lets a repeated key replace the first without a word."""
+        mapping = super().construct_mapping(node, deep)
+        for key, value in node.value:
+            if mapping[key.value] != self.construct_object(value):
+                raise yaml.YAMLError(f"{key.value}, at line {key.start_mark.line + 1}, comes twice")
+        return mapping
+
+
+def is_null(value: Any) -> bool:
+    """Whether :func:`read_yaml` gave this for an absent value."""
+    return not value or (isinstance(value, str) and value.strip().lower() in ("", "null", "~"))
+
+
 def read_yaml(path: Path) -> Any:
     """All values are text, so that classes can be called `no`, `null` or `007`."""
     require_plain_yaml(path)
     try:
-        return yaml.load(path.read_bytes(), yaml.CBaseLoader)
+        return yaml.load(path.read_bytes(), _TextLoader)
     except yaml.YAMLError as error:
         raise _not_yaml(path, error) from error
 

@@ -3,6 +3,7 @@
 import json
 import unicodedata
 from dataclasses import dataclass
+from urllib.parse import quote
 from xml.sax.saxutils import escape, quoteattr
 
 import numpy as np
@@ -49,7 +50,7 @@ class Writer:
 
     FORMATS = (
         *("coco", "voc", "voc_folder", "yolo_yaml", "darknet", "yolo_folder"),
-        *("cvat", "labelme", "kitti", "cityscapes"),
+        *("cvat", "labelme", "kitti", "cityscapes", "csv", "label_studio"),
     )
 
     def __init__(self, root, scenes, oddities=()):
@@ -74,11 +75,9 @@ class Writer:
         return path.replace("/", "\\") if self.has("backslashes") else path
 
     def name(self, index, turn=0):
-        return (
-            f" {CLASSES[index].upper()} "
-            if self.has("odd class names") and turn % 2
-            else CLASSES[index]
-        )
+        if not self.has("odd class names"):
+            return CLASSES[index]
+        return " " * (turn % 2) + CLASSES[index].upper() + " " * (turn % 2)
 
     def boxes(self, scene):
         for turn, (index, x0, y0, x1, y1) in enumerate(scene.boxes):
@@ -191,6 +190,26 @@ class Writer:
             content |= self.size(scene, "imageWidth", "imageHeight")
             self.write_json(self.stem(scene) + self.suffix(".json"), content)
         return self.root
+
+    def csv(self):
+        rows = [["filename", *self.size(self.scenes[0], "width", "height"), "class"]]
+        rows[0] += ["xmin", "ymin", "xmax", "ymax"]
+        for scene in self.scenes:
+            start = [self.path(self.image(scene, "images")), *self.size(scene, "w", "h").values()]
+            rows += [[*start, *box] for _, *box in self.boxes(scene)] or [start]
+        return self.write("boxes" + self.suffix(".csv"), *(",".join(map(str, r)) for r in rows))
+
+    def label_studio(self):
+        tasks = []
+        for scene in self.scenes:
+            (w, h), results = np.array(scene.size) / 100, []
+            for _, name, x0, y0, x1, y1 in self.boxes(scene):
+                value = {"x": x0 / w, "y": y0 / h, "width": (x1 - x0) / w, "height": (y1 - y0) / h}
+                size = self.size(scene, "original_width", "original_height")
+                results.append({"value": value | {"rectanglelabels": [name]}} | size)
+            address = "/data/upload/1/" + quote(self.image(scene, "images"))
+            tasks.append({"data": {"image": address}, "annotations": [{"result": results}]})
+        return self.write_json("export" + self.suffix(".json"), tasks)
 
     def kitti(self):
         for scene in self.scenes:

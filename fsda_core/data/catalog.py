@@ -1,25 +1,25 @@
 """From DATA to a :class:`Dataset`: the steps that all formats share."""
 
-from collections.abc import Sequence
-from itertools import starmap
+from collections import defaultdict
 from pathlib import Path
 
 from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog
 
 from .. import limits
-from ..errors import UserError, some_of
+from ..errors import UserError
 from .class_map import ClassMap
-from .classes import find_classes, merge_classes
-from .dataset import Dataset, Record, annotation
-from .images import PixelRule, inspect_image
+from .classes import class_key, differing_by_case
+from .dataset import Dataset
+from .entries import Labels
+from .image_search import locate_images
+from .images import PixelRule
 from .intensity import with_intensity_range
-from .locating import locate_images
 from .problems import Problems
-from .readers import coco, read_labels
+from .readers import read_labels
 from .readers.choice import IMAGES
-from .readers.labels import Labels
 from .readers.registered import read_registered
+from .records import make_records
 from .request import Request, Role
 
 
@@ -43,109 +43,55 @@ def read_dataset(data: str | Path, role: Role, cfg: CfgNode | None, problems: Pr
     else:
         request = Request.parse(str(data), role, problems)
         labels = read_labels(request)
+    name = str(data)
     if not labels.entries and not problems.errors:
-        raise UserError("\n".join([f"{data} lists no images.", *problems.warnings]))
-    name, rule = str(data), PixelRule.from_config(cfg)
-    own_names = list(
-        dict.fromkeys([*labels.classes, *(b.name for e in labels.entries for b in e.boxes)])
-    )
+        problems.sum_up(name)
+        raise UserError("\n".join([f"{name} lists no images.", *problems.warnings]))
+    used = dict.fromkeys(box.name for entry in labels.entries for box in entry.boxes)
+    own_names = list(labels.classes | used)
     if len(own_names) > limits.CLASSES:
         raise UserError(f"{name} has over {limits.CLASSES} classes. Check its class names.")
     class_map = ClassMap.read(cfg.DATASETS.CLASS_MAP if cfg else "")
-    renamed = {own: new for own in own_names if (new := class_map(own))}
-    classes = merge_classes(renamed.values())
-    indices = dict(zip(renamed, find_classes(list(renamed.values()), classes), strict=True))
+    spellings = _spellings(labels, own_names, class_map, problems)
+    distinct = list(dict.fromkeys(spellings.values()))
+    renamed = dict(zip(distinct, class_map.rename(distinct), strict=True))
+    classes = {new: i for i, new in enumerate(dict.fromkeys(filter(None, renamed.values())))}
+    indices = {own: classes[new] for own in own_names if (new := renamed[spellings[own]])}
+    # Of names that are one class, that which has boxes gives the id.
+    ordered = sorted(indices, key=used.__contains__)
+    ids = {indices[own]: id for own in ordered if (id := labels.classes.get(own)) is not None}
 
-    records = []
-    for position, (entry, file) in enumerate(locate_images(request, labels), start=1):
-        with problems.at(file):
-            record = inspect_image(file, entry.size, rule)
-            x, y = (record["width"], record["height"]) if labels.fractional else (1, 1)
-            record["image_id"] = position if entry.image_id is None else entry.image_id
-            record["annotations"] = [
-                annotation([x0 * x, y0 * y, x1 * x, y1 * y], index, crowd, difficult)
-                for own, (x0, y0, x1, y1), crowd, difficult in entry.boxes
-                if (index := indices.get(own)) is not None
-            ]
-            records.append(record)
-    if sign := _sign_of_another_convention(labels, records):
-        problems.errors.append(f"{name}: {sign}")
-    if turned := [r["file_name"] for r in records if r.pop("turned", False) and r["annotations"]]:
-        problems.warnings.append(
-            f"{name}: EXIF data turns or mirrors {len(turned)} images ({some_of(turned, 3)}). "
-            "Their boxes are taken as drawn on what a viewer shows: see `data check --sheet`."
-        )
-    _clip_boxes(records, name, problems)
-    ids = _category_ids(labels, indices, len(classes))
+    pairs = locate_images(request, labels)
+    records = make_records(name, labels, pairs, indices, PixelRule.from_config(cfg), problems)
+    problems.sum_up(name)
     dataset = Dataset(
-        name, records, classes, ids, labels.format != IMAGES, labels.format, own_names
+        name,
+        records,
+        list(classes),
+        [ids.get(index, index + 1) for index in classes.values()],
+        labels.format != IMAGES,
+        labels.format,
+        own_names,
+        [split for split, chosen in request.splits.items() if not chosen],
     )
     return with_intensity_range(dataset, cfg, problems, role in (Role.SOURCE, Role.SHOTS))
 
 
-def _category_ids(labels: Labels, indices: dict[str, int | None], count: int) -> list[int | str]:
-    """The file's own, or from 1. Of names that are one class, that which has boxes gives the id."""
-    used = {box.name for entry in labels.entries for box in entry.boxes}
-    ordered = sorted(indices, key=used.__contains__)
-    own = {indices[name]: id for name in ordered if (id := labels.classes.get(name)) is not None}
-    return [own.get(index, index + 1) for index in range(count)]
-
-
-def _sign_of_another_convention(labels: Labels, records: Sequence[Record]) -> str | None:
-    """Converters often leave boxes in their old convention, which would train without a sign."""
-    boxes = [(box, record) for record in records for box in record["annotations"]]
-    if not boxes or labels.fractional:
-        return None
-
-    def valid_as_corners(box: Record, record: Record) -> bool:
-        x, y, right, bottom = box["bbox"]
-        return x < right - x <= record["width"] + 1 and y < bottom - y <= record["height"] + 1
-
-    # YOLO's centres and sizes, taken for corners and sizes, reach 1.5.
-    if 0 < max(max(box["bbox"]) for box, _ in boxes) <= 1.5:
-        return "all boxes lie within a pixel, so they look like fractions. Convert them to pixels."
-    suspect = labels.format == coco.FORMAT and all(starmap(valid_as_corners, boxes))
-    if suspect and 4 * sum(starmap(_sticks_out, boxes)) > len(boxes):
-        return (
-            "many boxes stick out of their image, and all would fit as [x0, y0, x1, y1]. "
-            'Convert "bbox" to [x, y, width, height].'
-        )
-    return None
-
-
-def _sticks_out(box: Record, record: Record) -> bool:
-    """Whether a box leaves its image by more than rounding explains."""
-    x0, y0, x1, y1 = box["bbox"]
-    return (
-        max(-min(x0, y0, x1, y1), max(x0, x1) - record["width"], max(y0, y1) - record["height"]) > 2
-    )
-
-
-def _clip_boxes(records: Sequence[Record], origin: str, problems: Problems) -> None:
-    """In place. Those left with no area are dropped."""
-    clipped, dropped = [], []
-    for record in records:
-        kept, width, height = [], record["width"], record["height"]
-        for box in record["annotations"]:
-            x0, y0, x1, y1 = box["bbox"]
-            corners = [
-                max(min(x0, x1), 0.0),
-                max(min(y0, y1), 0.0),
-                min(max(x0, x1), width),
-                min(max(y0, y1), height),
-            ]
-            if corners[0] < corners[2] and corners[1] < corners[3]:
-                clipped += [record["file_name"]] * _sticks_out(box, record)
-                box["bbox"] = corners
-                kept.append(box)
-            else:
-                dropped.append(record["file_name"])
-        record["annotations"] = kept
-    for files, text in (
-        (clipped, "clipped {} boxes that stick out of their image"),
-        (dropped, "skipped {} boxes with no area inside their image"),
-    ):
-        if files:
-            problems.warnings.append(
-                f"{origin}: {text.format(len(files))}, in {some_of(dict.fromkeys(files), 3)}."
-            )
+def _spellings(
+    labels: Labels, names: list[str], class_map: ClassMap, problems: Problems
+) -> dict[str, str]:
+    """Each name's class. Names that differ by case are one, unless some file has both."""
+    if not (alike := differing_by_case(names)):
+        return {name: name for name in names}
+    by_file = defaultdict(set)
+    for entry in labels.entries:
+        by_file[entry.label_file] |= {box.name for box in entry.boxes}
+    declared = differing_by_case(labels.classes) | differing_by_case(class_map.targets)
+    apart = declared.union(*map(differing_by_case, by_file.values()))
+    first = {class_key(name): name for name in reversed(names)}
+    for name in names:
+        if (key := class_key(name)) in alike and key not in declared and name != first[key]:
+            verb = "kept apart" if key in apart else "merged"
+            text = verb + " {} pairs of names that differ only by case. A class map can change that"
+            problems.tally(text, f"{first[key]} and {name}")
+    return {name: name if class_key(name) in apart else first[class_key(name)] for name in names}

@@ -1,29 +1,45 @@
-"""Classes are matched by name, never by position or id."""
+"""
+Classes are matched by name, never by position or id. Within one list, `K` and `k` are two classes.
+Between lists an exact match comes first, and then one that ignores case.
+"""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 
 def class_key(name: str) -> str:
-    """What makes two names the same class: case and outer spaces do not count."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
+    """What makes two names alike."""
+    return _plain(name).casefold()
+
+
+def differing_by_case(names: Iterable[str]) -> set[str]:
+    """The keys that have several spellings among `names`."""
+    return {key for key, count in Counter(map(class_key, set(names))).items() if count > 1}
 
 
 def merge_classes(*lists: Iterable[str]) -> list[str]:
     """Each class once, in the order and spelling of its first mention."""
-    merged: dict[str, str] = {}
+    merged: list[str] = []
     for names in lists:
-        for name in names:
-            merged.setdefault(class_key(name), name.strip())
-    return list(merged.values())
+        merged += missing_classes(list(dict.fromkeys(map(_plain, names))), merged)
+    return merged
 
 
 def find_classes(names: Sequence[str], among: Sequence[str]) -> list[int | None]:
     """For each name, its first index in `among`, or None."""
-    indices = {class_key(name): index for index, name in reversed(list(enumerate(among)))}
-    return [indices.get(class_key(name)) for name in names]
+    names = list(map(_plain, names))
+    exact = {_plain(name): index for index, name in reversed(list(enumerate(among)))}
+    free = exact.keys() - set(names)
+    unclear = differing_by_case(free)
+    alike = {class_key(name): exact[name] for name in free if class_key(name) not in unclear}
+    return [exact.get(name, alike.get(class_key(name))) for name in names]
 
 
 def missing_classes(names: Sequence[str], among: Sequence[str]) -> list[str]:
     indices = find_classes(names, among)
     return [name for name, index in zip(names, indices, strict=True) if index is None]
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip()

@@ -53,8 +53,7 @@ class Findings:
                 if dataset.labelled
                 else "no labels"
             )
-            images = f"{summary['images']} images in {dataset.folder()}"
-            lines = [f"{dataset.name} ({dataset.format}): {images}, {boxes}."]
+            lines = [f"{dataset.heading()}, {boxes}."]
         if counts := summary["classes"]:
             scored = dataset.scored_counts()
             rows = [[name, count, count - scored.get(name, 0)] for name, count in counts.items()]
@@ -69,6 +68,7 @@ def check_data(data: str | Path, cfg: CfgNode | None = None, role: Role = Role.A
     with problems.at(data):
         dataset = read_dataset(data, role, cfg, problems)
         problems.warnings += unused_mappings(cfg, [dataset])
+    problems.sum_up(data)
     return Findings(replace(dataset, records=readable(dataset.records, problems)), problems)
 
 
@@ -85,7 +85,7 @@ def unused_mappings(
 def convert(data: str | Path, out: str | Path, cfg: CfgNode | None = None) -> Dataset:
     """Write a set as COCO JSON that points at the images where they are."""
     require_new(out := Path(out).expanduser())
-    dataset = load_dataset(data, Role.SOURCE, cfg)
+    dataset = _load(data, Role.SOURCE, cfg)
     write_coco(dataset, out)
     return dataset
 
@@ -99,7 +99,7 @@ def draw_shots(
     """
     rest = (out := Path(out).expanduser()).with_suffix(".rest.json")
     require_new(out, rest)
-    dataset = load_dataset(data, Role.SHOTS, cfg)
+    dataset = _load(data, Role.SHOTS, cfg)
     dataset.require_boxes()
     usable = [record for record in dataset.records if objects(record)]
     if not 1 <= count <= len(usable) or seed < 0:
@@ -115,6 +115,14 @@ def draw_shots(
     if others := [record for record in dataset.records if id(record) not in chosen]:
         write_coco(replace(dataset, records=others), rest)
     return shots
+
+
+def _load(data: str | Path, role: Role, cfg: CfgNode | None) -> Dataset:
+    dataset = load_dataset(data, role, cfg)
+    if dataset.other_splits:
+        others = some_of(dataset.other_splits)
+        logger.warning(f"{data}: left out the splits {others}. ::split=NAME chooses another.")
+    return dataset
 
 
 def _covering(records: list[Record], count: int) -> list[Record]:

@@ -30,6 +30,7 @@ class Dataset:
         labelled: False for bare images, where no box does not mean no object.
         format: for messages.
         own_classes: the names in its files, before any class map.
+        other_splits: those that its files have and that were not read.
     """
 
     name: str
@@ -39,6 +40,7 @@ class Dataset:
     labelled: bool = True
     format: str = "COCO"
     own_classes: Sequence[str] = ()
+    other_splits: Sequence[str] = ()
 
     def box_counts(self) -> dict[str, int]:
         """How many boxes each class has, crowds aside. Classes with none are left out."""
@@ -72,7 +74,9 @@ class Dataset:
 
     def records_for(self, classes: Sequence[str]) -> list[Record]:
         """The records for training: without crowds, and with `category_id` indexing `classes`."""
-        indices = find_classes(self.classes, classes)
+        used = list(self.box_counts())
+        found = dict(zip(used, find_classes(used, classes), strict=True))
+        indices = list(map(found.get, self.classes))
         return [
             {
                 **record,
@@ -116,8 +120,13 @@ class Dataset:
 
     def summary(self) -> str:
         counts = some_of((f"{count} {name}" for name, count in self.box_counts().items()), 12)
-        images = f"{len(self.records)} images in {self.folder()}"
-        return f"{self.name} ({self.format}): {images}, {counts or 'no boxes'}"
+        return f"{self.heading()}, {counts or 'no boxes'}"
+
+    def heading(self) -> str:
+        without = f", without the splits {some_of(self.other_splits)}" if self.other_splits else ""
+        return (
+            f"{self.name} ({self.format}{without}): {len(self.records)} images in {self.folder()}"
+        )
 
 
 def training_scale(record: Record, long_side: int) -> float:
@@ -154,10 +163,12 @@ def to_coco(dataset: Dataset) -> dict[str, Any]:
                     "image_id": image_id,
                     "category_id": box["category_id"] + 1,
                     "bbox": [x0, y0, x1 - x0, y1 - y0],
+                    "segmentation": [],  # CVAT requires this, and "licenses"
                     "area": (x1 - x0) * (y1 - y0),
                     "iscrowd": box["iscrowd"],
                     **({"difficult": 1} if box.get("difficult") else {}),
                 }
             )
     categories = [{"id": i, "name": name} for i, name in enumerate(dataset.classes, start=1)]
-    return {"info": {}, "images": images, "annotations": annotations, "categories": categories}
+    content = {"images": images, "annotations": annotations, "categories": categories}
+    return {"info": {}, "licenses": [], **content}

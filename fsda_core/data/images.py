@@ -14,9 +14,7 @@ from tqdm import tqdm
 from .. import limits
 from ..errors import UserError, some_of
 from . import jpeg
-from .image_formats import IMAGE_SUFFIXES as IMAGE_SUFFIXES
 from .image_formats import PILLOW_FORMATS, TIFF_STARTS
-from .image_formats import is_image as is_image
 from .problems import Problems
 from .raw_images import PixelRule, RawPicture, is_deep, read_deep
 from .tiff import Tiff
@@ -32,12 +30,12 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_QUARTER_TURNS = (5, 6, 7, 8)
+QUARTER_TURNS = (5, 6, 7, 8)
 _PART = 100
 
 
-def inspect_image(path: str, stated: tuple[float, float], rule: PixelRule) -> dict[str, Any]:
-    """The start of a record, from the header. Its size must be the `stated` one, if any."""
+def inspect_image(path: str, rule: PixelRule) -> dict[str, Any]:
+    """The start of a record, from the header. `turned` is its EXIF orientation, if that acts."""
     record: dict[str, Any] = {"file_name": path}
     with _opened(path, rule) as image:
         size, orientation = image.size, _orientation(image)
@@ -45,19 +43,8 @@ def inspect_image(path: str, stated: tuple[float, float], rule: PixelRule) -> di
             record["pixels"] = rule
     if size[0] * size[1] > limits.IMAGE_PIXELS:
         raise _too_large(path)
-    turned = orientation in _QUARTER_TURNS
-    width, height = size[::-1] if turned else size
-    if all(stated) and stated != (width, height):
-        cause = (
-            "Its EXIF data turns it, and the labels ignore that: remove the orientation tag."
-            if turned and stated == (height, width)
-            else "Use the images that were labelled, or scale the labels to these."
-        )
-        raise UserError(
-            f"{path} is {width}x{height}, but its labels say {stated[0]:g}x{stated[1]:g}. {cause}"
-        )
-    # A stated size vouches for a quarter turn of an oblong image. Nothing does for the others.
-    if orientation in range(2, 9) and not (turned and all(stated) and width != height):
+    width, height = size[::-1] if orientation in QUARTER_TURNS else size
+    if orientation in _UPRIGHT:
         record["turned"] = orientation
     return record | {"width": width, "height": height}
 

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from ..errors import UserError
+from ..errors import UserError, some_of
 from ..log import logger
 
 _SHOWN_ERRORS = 5
@@ -14,6 +14,18 @@ class Problems:
 
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    _tallies: dict[str, list[str]] = field(default_factory=dict)
+
+    def tally(self, text: str, place: object) -> None:
+        """Count a case of what `text` says, with `{}` for the number. :meth:`sum_up` warns."""
+        self._tallies.setdefault(text, []).append(str(place))
+
+    def sum_up(self, origin: object) -> None:
+        for text, places in self._tallies.items():
+            cases, stop, advice = text.replace("{}", str(len(places)), 1).partition(". ")
+            examples = some_of(dict.fromkeys(places), 3)
+            self.warnings.append(f"{origin}: {cases} ({examples}){stop}{advice}.")
+        self._tallies.clear()
 
     @contextmanager
     def at(self, place: object = "") -> Iterator[None]:

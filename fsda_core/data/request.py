@@ -1,16 +1,21 @@
 """DATA: a registered name, or a path with options as in `labels.json::images=DIR`."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
+from typing import TypeVar
 
 from detectron2.data import DatasetCatalog
 
 from ..errors import UserError, some_of
 from .problems import Problems
 
+Item = TypeVar("Item")
+
 _OPTIONS = ("images", "split", "fog")
+_SPLIT = re.compile(r"(trainval|train|val|test)(?:ing|id|idation)?(?:\d{4})?", re.IGNORECASE)
 
 
 class Role(Enum):
@@ -26,8 +31,13 @@ class Role(Enum):
 _USUAL_SPLITS = {
     Role.SOURCE: ("train", "trainval"),
     Role.SHOTS: ("train", "trainval"),
-    Role.TEST: ("val", "valid", "test"),
+    Role.TEST: ("val", "test"),
 }
+
+
+def split_kind(name: str) -> str:
+    """`train`, `trainval`, `val` or `test`, however it is spelt. For any other name, nothing."""
+    return match[1].lower() if (match := _SPLIT.fullmatch(name)) else ""
 
 
 @dataclass(frozen=True)
@@ -36,8 +46,9 @@ class Request:
     role: Role = Role.ANY
     images: Path | None = None
     split: str = ""
-    fog: str = "0.02"
+    fog: str = ""
     problems: Problems = field(default_factory=Problems)
+    splits: dict[str, bool] = field(default_factory=dict)  # those met, and whether each was chosen
 
     @classmethod
     def parse(cls, data: str, role: Role, problems: Problems) -> "Request":
@@ -53,15 +64,38 @@ class Request:
         return cls(path.absolute(), role, images, problems=problems, **options)
 
     def choose_splits(self, available: Collection[str]) -> list[str]:
-        wanted = (self.split,) if self.split else _USUAL_SPLITS.get(self.role)
-        if wanted is None or (len(available) == 1 and not self.split):
-            return list(available)
-        if chosen := [name for name in wanted if name in available][:1]:
-            return chosen
-        raise UserError(
-            f"{self.path} has no split {' or '.join(wanted)}, only {some_of(available) or 'none'}. "
-            f"Name one, as in {self.path.name}::split=NAME."
-        )
+        """Those that the option or the role asks for."""
+        kinds = (split_kind(self.split),) if self.split else _USUAL_SPLITS.get(self.role)
+        choices = [
+            [name for name in available if name == self.split],
+            [name for name in available if name.lower() == self.split.lower()],
+            *([name for name in available if split_kind(name) == k] for k in kinds or () if k),
+        ]
+        only = len(available) == 1 and not self.split and not self._would_leak(available)
+        chosen = list(available) if kinds is None or only else next(filter(None, choices), None)
+        if chosen is None:
+            raise UserError(
+                f"{self.path} has no split {self.split or ' or '.join(kinds or ())}, only "
+                f"{some_of(available) or 'none'}. Name one, as in {self.path.name}::split=NAME."
+            )
+        self.splits.update({name: name in chosen for name in available})
+        return chosen
+
+    def choose_among(self, splits: Mapping[Item, str]) -> list[Item]:
+        """The items of those splits. An item that is in no split has the empty name."""
+        names = list(dict.fromkeys(filter(None, splits.values())))
+        outside = [item for item, name in splits.items() if not name]
+        # One folder called `train` among others does not divide a set, but is never a test set.
+        undivided = outside and len(names) == 1 and not self._would_leak(names)
+        if not names or (not self.split and (undivided or self.role not in _USUAL_SPLITS)):
+            return list(splits)
+        chosen = self.choose_splits(names)
+        for item in () if self.split else outside:
+            self.problems.tally("left out {} files that are in no split", item)
+        return [item for item, name in splits.items() if name in chosen]
+
+    def _would_leak(self, names: Collection[str]) -> bool:
+        return self.role is Role.TEST and any(split_kind(n).startswith("train") for n in names)
 
 
 def with_images(data: str | Path, images: str | Path | None) -> str:
@@ -83,4 +117,6 @@ def _split(data: str) -> tuple[str, dict[str, str]]:
     options = {key: value for key, _, value in (pair.partition("=") for pair in pairs)}
     if not all(key in _OPTIONS and value for key, value in options.items()):
         raise UserError(f"{data}: after '::' comes images=DIR, split=NAME or fog=LEVEL.")
+    if len(options) < len(pairs):
+        raise UserError(f"{data} has an option twice. Remove one.")
     return name, options

@@ -61,6 +61,7 @@ def test_one_run_mixes_formats_maps_classes_and_refuses_a_copied_test_image(tmp_
         getattr(Writer(tmp_path / format, random_scenes(seed)), format)()
         for seed, format in enumerate(("yolo_yaml", "labelme", "voc"))
     )
+    (test / "ImageSets/Main/train.txt").rename(test / "ImageSets/Main/val.txt")
     (tmp_path / "map.yaml").write_text("bicycle: car")
     arguments = ["adapt", "--source", source, "--shots", shots, "--test", test, "--steps", 1]
     arguments += [

@@ -1,47 +1,60 @@
 """Choosing the reader for a path."""
 
+import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ... import limits
 from ...errors import UserError, some_of
 from ...parsing import read_json, read_xml
-from ..finder import children, label_folder_of, list_files
-from ..images import IMAGE_SUFFIXES, is_image
-from ..request import Request, Role
-from . import cityscapes, kitti, voc, yolo
+from ..entries import Entry, Labels
+from ..folders import children, label_folder_of, list_files
+from ..image_formats import is_image
+from ..request import Request, Role, split_kind
+from . import cityscapes, label_studio, tables, voc, yolo_index
 from .coco import read_coco
 from .cvat import read_cvat
+from .kitti import read_kitti
 from .labelme import read_labelme
-from .labels import Entry, Labels
 from .sniffing import KITTI, LABELME, VOC, WHOLE_SET, YOLO, format_of, label_files
+from .yolo import read_yolo_folder
+from .yolo_names import NAME_FILES, data_yamls
 
 IMAGES = "images"
 _FOR_EACH_IMAGE: dict[str, Callable[[Request, Iterable[Path], Path], Labels]] = {
     VOC: voc.read_voc,
     LABELME: read_labelme,
-    KITTI: kitti.read_kitti,
-    YOLO: yolo.read_yolo_folder,
+    KITTI: read_kitti,
+    YOLO: read_yolo_folder,
 }
+_UNREAD = "did not read {} files that may hold labels"
 
 
 def read_labels(request: Request) -> Labels:
     path = request.path
-    if path.is_dir():
-        return _read_folder(request, path)
-    return _images(request, [path]) if is_image(path) else _read_file(request, path)
+    labels = _read_folder(request, path) if path.is_dir() else _read_file(request, path)
+    if request.split and not request.splits:
+        raise UserError(f"{path} has no split {request.split}. Remove ::split={request.split}.")
+    if request.fog and labels.format != cityscapes.FORMAT:
+        raise UserError(f"{path} is not Foggy Cityscapes. Remove ::fog={request.fog}.")
+    return labels
 
 
 def _read_file(request: Request, path: Path) -> Labels:
     suffix = path.suffix.lower()
+    if is_image(path):
+        return _images(request, [path])
     if path.name.endswith(cityscapes.SUFFIX) and (place := cityscapes.locate(path)):
         return cityscapes.read_cityscapes(request, *place)
     if suffix in (".yaml", ".yml"):
-        return yolo.read_data_yaml(request, path)
+        return yolo_index.read_data_yaml(request, path)
     if suffix == ".data":
-        return yolo.read_darknet(request, path)
-    if re.fullmatch(yolo.NAME_FILES, path.name.lower()):
+        return yolo_index.read_darknet(request, path)
+    if suffix in tables.SUFFIXES:
+        return tables.read_table(request, path)
+    if re.fullmatch(NAME_FILES, path.name.lower()):
         return _read_folder(request, path.parent)
     if suffix == ".txt":
         limits.require_size(path, limits.TEXT_BYTES)
@@ -49,7 +62,7 @@ def _read_file(request: Request, path: Path) -> Labels:
             return voc.read_voc_lists(request, sets.parent, [path])
         if format := format_of(path):
             return _FOR_EACH_IMAGE[format](request, [path], path.parent)
-        return yolo.read_yolo_list(request, path)
+        return yolo_index.read_yolo_list(request, path)
     if suffix == ".xml":
         if (tree := read_xml(path)).tag == "annotations":
             return read_cvat(request, path, tree)
@@ -59,41 +72,75 @@ def _read_file(request: Request, path: Path) -> Labels:
     content = read_json(path)
     if isinstance(content, dict) and "shapes" in content:
         return read_labelme(request, [path], path.parent)
-    if not (isinstance(content, dict) and "images" in content):
-        raise UserError(f'{path} is not a COCO file: it has no "images" list.')
-    return read_coco(request, path, content)
+    if isinstance(content, dict) and "images" in content:
+        return read_coco(request, path, content)
+    if label_studio.is_export(content):
+        return label_studio.read_label_studio(request, path, content)
+    raise UserError(f'{path} is not a COCO file, with an "images" list, nor Label Studio\'s JSON.')
 
 
 def _read_folder(request: Request, folder: Path) -> Labels:
     if place := cityscapes.locate(folder):
         return cityscapes.read_cityscapes(request, *place)
     files = _input_files(folder)
-    if request.role is Role.IMAGES and any(map(is_image, files)):
-        return _images(request, files)
+    images = list(filter(is_image, files))
+    if request.role is Role.IMAGES and images and not (request.split and _indexes(folder)):
+        return _images(request, _in_splits(request, folder, files))
+    found, unread = label_files(folder, files)
+
     if lists := voc.split_lists(folder):
-        chosen = [lists[split] for split in request.choose_splits(lists)]
-        return voc.read_voc_lists(request, folder, chosen)
-    yamls = [f for f, data in yolo.data_yamls(folder).items() if data.keys() & {"train", "val"}]
-    if indexes := yamls or children(folder, r".*\.data"):
+        _name_unread(request, [*unread, *(f for f, format in found.items() if format != VOC)])
+        return voc.read_voc_lists(request, folder, [lists[s] for s in request.choose_splits(lists)])
+    if indexes := _indexes(folder):
         _require_one(folder, indexes)
+        _name_unread(request, [*unread, *(f for f, format in found.items() if format != YOLO)])
         return _read_file(request, indexes[0])
 
-    if not (found := label_files(folder, files)):
-        beside = Path(label_folder_of(str(folder)))
-        if beside == folder or not (found := label_files(beside, list_files(beside))):
-            return _images(request, files)
-        folder = beside
-    whole_sets = found.pop(WHOLE_SET, [])
-    _require_one(folder, [*whole_sets, *(labels[0] for labels in found.values())])
-    if whole_sets:
-        return _read_file(request, whole_sets[0])
-    ((format, labels),) = found.items()
-    return _FOR_EACH_IMAGE[format](request, labels, folder)
+    root = folder if found else Path(label_folder_of(str(folder)))
+    if root != folder:
+        found = label_files(root, list_files(root))[0]
+    if not found:
+        return _images(request, _in_splits(request, folder, files))
+    _name_unread(request, unread)
+    whole_sets = {file for file, format in found.items() if format == WHOLE_SET}
+    chosen = _in_splits(request, root, found, whole_sets)
+    examples = {file if file in whole_sets else found[file]: file for file in reversed(chosen)}
+    _require_one(root, sorted(examples.values()))
+    if chosen[0] in whole_sets:
+        labels = _read_file(request, chosen[0])
+        return replace(labels, other_images=[]) if all(request.splits.values()) else labels
+    labels = _FOR_EACH_IMAGE[found[chosen[0]]](request, chosen, root)
+    if request.splits:
+        images = [file for file in images if request.splits.get(_split_of(request, folder, file))]
+    return replace(labels, other_images=list(map(str, images)))
+
+
+def _indexes(folder: Path) -> list[Path]:
+    yamls = [legend.file for legend in data_yamls(folder) if yolo_index.stated_splits(legend)]
+    return yamls or children(folder, r".*\.data")
+
+
+def _in_splits(
+    request: Request, folder: Path, files: Iterable[Path], whole_sets: Collection[Path] = ()
+) -> list[Path]:
+    return request.choose_among({f: _split_of(request, folder, f, f in whole_sets) for f in files})
+
+
+def _split_of(request: Request, folder: Path, file: Path, by_name: bool = False) -> str:
+    """A subfolder such as `val`, or a word in a name such as `instances_val2017.json`."""
+    words = [*file.parts[len(folder.parts) : -1], *(re.split(r"[_.-]", file.stem) * by_name)]
+    asked = [word for word in words if word.lower() == request.split.lower()]
+    return next(iter(asked or filter(split_kind, words)), "")
+
+
+def _name_unread(request: Request, files: Iterable[Path]) -> None:
+    for file in files:
+        request.problems.tally(_UNREAD, os.path.relpath(file, request.path))
 
 
 def _require_one(folder: Path, examples: Sequence[Path]) -> None:
     if len(examples) > 1:
-        names = some_of(file.relative_to(folder) for file in dict.fromkeys(examples))
+        names = some_of(file.relative_to(folder) for file in examples)
         raise UserError(f"{folder} holds several sets of labels, such as {names}. Name one.")
 
 
@@ -106,12 +153,10 @@ def _input_files(folder: Path) -> list[Path]:
 
 
 def _images(request: Request, files: Sequence[Path]) -> Labels:
-    if not (images := [file for file in files if is_image(file)]):
-        suffixes = ", ".join(IMAGE_SUFFIXES)
-        raise UserError(
-            f"{request.path} holds no images ({suffixes}), and no labels that fsda reads."
-        )
-    others = [file for file in files if not is_image(file)]
+    images = {file: None for file in files if is_image(file)}
+    if not images:
+        raise UserError(f"{request.path} holds no images, and no labels that fsda reads.")
+    others = [file for file in files if file not in images]
     suspects = [file for file in others if file.suffix.lower() in (".csv", ".json", ".xml")]
     if suspects and request.role is Role.SHOTS:
         raise UserError(
@@ -121,4 +166,4 @@ def _images(request: Request, files: Sequence[Path]) -> Labels:
     if others:
         names = some_of((file.name for file in others), 3)
         request.problems.warnings.append(f"{request.path}: not read: {names}.")
-    return Labels(IMAGES, [Entry(str(file)) for file in images], [request.path])
+    return Labels(IMAGES, [Entry(str(file), file=str(file)) for file in images], [request.path])

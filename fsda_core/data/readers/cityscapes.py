@@ -9,12 +9,22 @@ from pathlib import Path
 from ...errors import UserError
 from ...parsing import read_json
 from ..classes import class_key
-from ..finder import children, list_files
+from ..entries import Box, Entry, Labels
+from ..folders import children, list_files
 from ..request import Request
-from .labels import Box, Entry, Labels, number, point_bounds, read_each
+from .per_image import read_each
+from .values import number, point_bounds
 
+FORMAT = "Cityscapes"
 CLASSES = ("person", "rider", "car", "truck", "bus", "train", "motorcycle", "bicycle")
 SUFFIX = "_gtFine_polygons.json"
+# The rest of its vocabulary, which its own benchmark does not count as objects.
+_SCENERY = {
+    *("unlabeled", "ego vehicle", "rectification border", "out of roi", "static", "dynamic"),
+    *("ground", "road", "sidewalk", "parking", "rail track", "building", "wall", "fence"),
+    *("guard rail", "bridge", "tunnel", "pole", "traffic light", "traffic sign", "vegetation"),
+    *("terrain", "sky", "caravan", "trailer", "license plate"),
+}
 _LABELS, _CLEAR, _FOGGY = "gtFine", "leftImg8bit", "leftImg8bit_foggy"
 
 
@@ -32,9 +42,10 @@ def read_cityscapes(request: Request, root: Path, top: str, rest: Path) -> Label
         splits = [folder.name for folder in children(root / top, ".*") if folder.is_dir()]
         parts = list(map(Path, request.choose_splits(splits)))
     if top == _LABELS:
-        top = _FOGGY if (root / _FOGGY).is_dir() and not (root / _CLEAR).is_dir() else _CLEAR
-    foggy = _FOGGY in (request.images.parts if request.images else [top])
-    ending = f"_{_FOGGY}_beta_{request.fog}" if foggy else f"_{_CLEAR}"
+        only_foggy = (root / _FOGGY).is_dir() and not (root / _CLEAR).is_dir()
+        top = _FOGGY if request.fog or only_foggy else _CLEAR
+    foggy = request.fog or _FOGGY in (request.images.parts if request.images else [top])
+    ending = f"_{_FOGGY}_beta_{request.fog or 0.02}" if foggy else f"_{_CLEAR}"
 
     def read(file: Path) -> Entry:
         content = read_json(file)
@@ -46,6 +57,9 @@ def read_cityscapes(request: Request, root: Path, top: str, rest: Path) -> Label
                 name = (label := class_key(item["label"])).removesuffix("group")
                 if name in CLASSES and not item.get("deleted"):
                     entry.boxes.append(Box(name, point_bounds(item["polygon"]), name != label))
+                elif name not in CLASSES and name not in _SCENERY:
+                    text = "skipped {} objects of classes that Cityscapes does not have"
+                    request.problems.tally(text, label)
         return entry
 
     places = [root / _LABELS / part for part in parts]
@@ -57,9 +71,7 @@ def read_cityscapes(request: Request, root: Path, top: str, rest: Path) -> Label
     ]
     if not files:
         raise UserError(f"{places[0] if places else root} holds no *{SUFFIX}. Unpack gtFine there.")
-    labels = read_each(request, "Cityscapes", files, root / _LABELS, read)
+    labels = read_each(request, FORMAT, files, root / _LABELS, read)
     for entry in labels.entries:
         entry.name, entry.label_file = entry.name.removesuffix(SUFFIX[:-5]) + ending, ""
-    return replace(
-        labels, folders=[root / top], classes=dict.fromkeys(CLASSES), whole_folders=False
-    )
+    return replace(labels, folders=[root / top], classes=dict.fromkeys(CLASSES))

@@ -1,6 +1,6 @@
 """
 COCO JSON. Detectron2's reader numbers each file's classes separately, and drops a box whose polygon
-is malformed. This one keeps the names and never looks at segmentations.
+is malformed. This one keeps the names and never decodes segmentations.
 """
 
 import reprlib
@@ -8,8 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import UserError
+from ..classes import class_key
+from ..entries import Box, Entry, Labels
+from ..folders import usual_folders
 from ..request import Request
-from .labels import Box, Entry, Labels, class_name, flag, number, usual_folders
+from .values import class_name, flag, number, turned
 
 FORMAT = "COCO"
 
@@ -40,6 +43,8 @@ def read_coco(request: Request, path: Path, content: dict[str, Any]) -> Labels:
                 raise ValueError(f"another category has the id {item['id']!r}")
             names[key], own_ids[key] = class_name(item["name"]), item["id"]
 
+    info = content.get("info")
+    label_studio = isinstance(info, dict) and info.get("contributor") == "Label Studio"
     used = set()
     for position, item in enumerate(sections["annotations"]):
         with request.problems.at(f"{path}, annotations[{position}]"):
@@ -48,22 +53,41 @@ def read_coco(request: Request, path: Path, content: dict[str, Any]) -> Labels:
                 raise ValueError(f"no image has the id {image!r}")
             if category not in names:
                 raise ValueError(f"no category has the id {category!r}")
-            images[image].boxes.append(_box(item, names[category]))
+            box, size = _box(item, names[category]), images[image].size
+            if label_studio and item.get("segmentation") and all(size):
+                # It scales polygons, unlike rectangles, by the size before EXIF rotation.
+                shares = [value / side for value, side in zip(box.corners, size * 2, strict=True)]
+                box = box._replace(corners=shares, fractional=True)
+            images[image].boxes.append(box)
             used.add(category)
 
     # Exporters may list a name twice, as a group and as a class: answer with the id that has boxes.
+    spellings = {names[key] for key in used}
+    taken = set(map(class_key, spellings))
+    names = {
+        k: name for k, name in names.items() if name in spellings or class_key(name) not in taken
+    }
     classes: dict[str, int | str | None] = dict.fromkeys(names.values())
     classes |= {names[key]: own_ids[key] for key in sorted(names, key=used.__contains__)}
     folders = usual_folders(path.parent, split=path.stem.removeprefix("instances_"))
-    return Labels(FORMAT, list(images.values()), folders, classes)
+    upright = label_studio or path.name == "result.json"  # Label Studio's name for it
+    return Labels(FORMAT, list(images.values()), folders, classes, upright=upright)
 
 
 def _box(item: dict[str, Any], name: str) -> Box:
     if not isinstance(item["bbox"], list) or len(item["bbox"]) != 4:
         raise ValueError(f'"bbox" must be [x, y, width, height], not {reprlib.repr(item["bbox"])}')
     x, y, width, height = map(number, item["bbox"])
+    corners, crowd = (x, y, x + width, y + height), flag(item.get("iscrowd"))
+    if not isinstance(marks := item.get("attributes"), dict):
+        return Box(name, corners, crowd, flag(item.get("difficult")))
+    # CVAT's. It calls every mask a crowd, and gives a turned rectangle as it was before the turn.
+    outline = item.get("segmentation")
     return Box(
-        name, (x, y, x + width, y + height), flag(item.get("iscrowd")), flag(item.get("difficult"))
+        name,
+        corners if outline else turned(corners, marks.get("rotation")),
+        (crowd and not isinstance(outline, dict)) or flag(marks.get("is_crowd")),
+        flag(item.get("difficult")) or flag(marks.get("difficult")),
     )
 
 

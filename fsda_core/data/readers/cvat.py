@@ -1,62 +1,105 @@
 """CVAT's XML, for images and for video. Shapes with an area become the boxes around them."""
 
-import math
+import posixpath
+import re
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from ...errors import some_of
+from ... import limits
+from ..entries import Box, Entry, Labels
+from ..folders import usual_folders
 from ..request import Request
-from .labels import Box, Entry, Labels, class_name, flag, number, point_bounds, usual_folders
+from .values import NO_AREA, centred, class_name, flag, number, point_bounds, turned
+
+Size = tuple[float, float]
 
 
 def read_cvat(request: Request, path: Path, tree: Element) -> Labels:
-    entries: dict[object, Entry] = {}
-    skipped: Counter[str] = Counter()
+    """A project's subsets are splits, and each has its own folder of images."""
+    problems, tracks = request.problems, tree.findall("track")
+    tasks = [*tree.findall("meta//task"), *tree.findall("meta/job")]
+    video = tree.find("image") is None
+    subsets = {item: item.get("subset", "") for item in (*tree.findall("image"), *tracks)}
+    if video and (any(subsets.values()) or tree.find("meta/project") is not None):
+        subsets |= {task: task.findtext("subset") or "default" for task in tasks}
+    chosen = request.choose_among(subsets)
+    names = set(subsets.values())
+    entries: dict[str, Entry] = {}
+    task_of: dict[str, str | None] = {}
+
+    def entry_for(item: Element, name: str, size: Size) -> Entry:
+        name = posixpath.join(subsets.get(item, ""), name) if len(names) > 1 else name
+        if (task := item.get("task_id")) and task_of.setdefault(name, task) != task:
+            raise ValueError(f"the tasks {task_of[name]} and {task} both have {name}")
+        return entries.setdefault(
+            name, Entry(name, size=size, optional=item.tag in ("task", "job"))
+        )
 
     def add(entry: Entry, shape: Element, label: str | None) -> None:
+        entry.optional = False
         if (corners := _corners(shape)) is None:
-            skipped[shape.tag] += shape.tag != "tag"
+            problems.tally(NO_AREA.format(shape.tag), entry.name)
             return
         marks = {item.get("name"): item.text for item in shape.findall("attribute")}
         crowd, difficult = flag(marks.get("is_crowd")), flag(marks.get("difficult"))
         entry.boxes.append(Box(class_name(label), corners, crowd, difficult))
 
-    for image in tree.findall("image"):
-        place = f"{path}, image {image.get('name') or image.get('id')}"
-        with request.problems.at(place):
-            size = number(image.get("width") or 0), number(image.get("height") or 0)
-            entry = entries[image] = Entry(image.attrib["name"], size=size)
-            for index, shape in enumerate(image, start=1):
-                with request.problems.at(f"{place}, shape {index}"):
-                    add(entry, shape, shape.get("label"))
-    for track in tree.findall("track"):
-        for shape in track:
-            with request.problems.at(
-                f"{path}, track {track.get('id')}, frame {shape.get('frame')}"
-            ):
+    sizes: dict[str | None, Size] = {}
+    with problems.at(f"{path}, meta"):
+        sizes[None] = _frame_size(tree.find("meta") if len(tasks) < 2 else None)
+        sizes |= {task.findtext("id"): _frame_size(task) for task in tasks if len(tasks) > 1}
+        for task, frame in _frames(tasks if video else (), subsets):
+            if request.splits.get(subsets.get(task, ""), True):
+                entry_for(task, f"frame_{frame:06d}", sizes.get(task.findtext("id"), sizes[None]))
+    for item in chosen:
+        place = f"{path}, {item.tag} {item.get('name') or item.get('id')}"
+        if item.tag == "image":
+            with problems.at(place):
+                size = number(item.get("width") or 0), number(item.get("height") or 0)
+                entry = entry_for(item, item.attrib["name"], size)
+                for index, shape in enumerate(item, start=1):
+                    with problems.at(f"{place}, shape {index}"):
+                        add(entry, shape, shape.get("label"))
+        for shape in item if item.tag == "track" else ():
+            with problems.at(f"{place}, frame {shape.get('frame')}"):
                 if not flag(shape.get("outside")):
-                    frame = int(shape.attrib["frame"])
-                    add(
-                        entries.setdefault(frame, Entry(f"frame_{frame:06d}")),
-                        shape,
-                        track.get("label"),
-                    )
-    if skipped.total():
-        counts = some_of(f"{count} {kind}" for kind, count in skipped.items() if count)
-        request.problems.warnings.append(f"{path}: skipped shapes that bound no area: {counts}.")
-    declared = [
-        name for item in tree.findall("meta//label/name") if (name := (item.text or "").strip())
-    ]
+                    size = sizes.get(item.get("task_id")) or sizes.get(None, (0, 0))
+                    entry = entry_for(item, f"frame_{int(shape.attrib['frame']):06d}", size)
+                    add(entry, shape, item.get("label"))
+    declared = [(item.text or "").strip() for item in tree.findall("meta//label/name")]
     return Labels(
         "CVAT",
         list(entries.values()),
-        usual_folders(path.parent, path.stem),
-        dict.fromkeys(declared),
+        usual_folders(path.parent, "" if len(names) > 1 else max(names, default="") or path.stem),
+        dict.fromkeys(filter(None, declared)),
+        other_images=[] if video else None,
     )
 
 
-def _corners(shape: Element) -> list[float] | None:
+def _frames(tasks: Sequence[Element], subsets: dict[Element, str]) -> Iterator[tuple[Element, int]]:
+    """Every frame of the videos. The tasks of one subset are numbered one after another."""
+    offsets: Counter[str | None] = Counter()
+    total = 0
+    for task in tasks:
+        count, start = (int(task.findtext(key) or 0) for key in ("size", "start_frame"))
+        if (total := total + abs(count)) > limits.FRAMES:
+            raise ValueError(f"its videos have over {limits.FRAMES:,} frames")
+        every = re.search(r"step\s*=\s*(\d+)", task.findtext("frame_filter", ""))
+        step, first = int(every[1]) if every else 1, offsets[subsets.get(task)] + start
+        offsets[subsets.get(task)] = end = first + step * count
+        yield from ((task, frame) for frame in range(first, end, step))
+
+
+def _frame_size(parent: Element | None) -> Size:
+    if parent is None:
+        return 0, 0
+    width, height = (parent.findtext(f".//original_size/{side}") for side in ("width", "height"))
+    return number(width or 0), number(height or 0)
+
+
+def _corners(shape: Element) -> Sequence[float] | None:
     def numbers(*keys: str) -> list[float]:
         return [number(shape.attrib[key]) for key in keys]
 
@@ -65,17 +108,9 @@ def _corners(shape: Element) -> list[float] | None:
     if shape.tag == "mask":
         left, top, width, height = numbers("left", "top", "width", "height")
         return [left, top, left + width, top + height]
-    angle = math.radians(number(shape.get("rotation") or 0))
-    cos, sin = abs(math.cos(angle)), abs(math.sin(angle))
     if shape.tag == "box":
-        x0, y0, x1, y1 = numbers("xtl", "ytl", "xbr", "ybr")
-        if not angle:
-            return [x0, y0, x1, y1]
-        x, y, a, b = (x0 + x1) / 2, (y0 + y1) / 2, abs(x1 - x0) / 2, abs(y1 - y0) / 2
-        across, down = a * cos + b * sin, a * sin + b * cos
-    elif shape.tag == "ellipse":
+        return turned(numbers("xtl", "ytl", "xbr", "ybr"), shape.get("rotation"))
+    if shape.tag == "ellipse":
         x, y, a, b = numbers("cx", "cy", "rx", "ry")
-        across, down = math.hypot(a * cos, b * sin), math.hypot(a * sin, b * cos)
-    else:
-        return None
-    return [x - across, y - down, x + across, y + down]
+        return turned(centred(x, y, 2 * a, 2 * b), shape.get("rotation"), ellipse=True)
+    return None

@@ -5,10 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ...errors import UserError, some_of
+from ...errors import UserError
 from ...parsing import read_json
+from ..entries import Box, Entry, Labels
 from ..request import Request
-from .labels import Box, Entry, Labels, bounds, class_name, flag, number, point_bounds, read_each
+from .per_image import read_each
+from .values import NO_AREA, bounds, class_name, flag, number, point_bounds
 
 _WITH_AREA = ("rectangle", "polygon", "circle", "mask", "rotation", "oriented_rectangle")
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
@@ -16,8 +18,6 @@ _NOT_OBJECTS = ("__ignore__", "_background_")
 
 
 def read_labelme(request: Request, files: Iterable[Path], root: Path) -> Labels:
-    skipped = []
-
     def read(file: Path) -> Entry:
         if not (isinstance(content := read_json(file), dict) and "shapes" in content):
             raise UserError(f"{file} is not a LabelMe file. Move it out of the folder.")
@@ -26,7 +26,7 @@ def read_labelme(request: Request, files: Iterable[Path], root: Path) -> Labels:
             with request.problems.at(f"{file}, shapes[{index}]"):
                 name, kind = class_name(shape["label"]), shape.get("shape_type") or "polygon"
                 if (kind := kind.strip().lower()) in _WITHOUT_AREA:
-                    skipped.append(file.name)
+                    request.problems.tally(NO_AREA.format(kind), file.name)
                 elif kind not in _WITH_AREA:
                     raise ValueError(f"LabelMe has no shape_type {kind!r:.40}")
                 elif name not in _NOT_OBJECTS:
@@ -39,14 +39,9 @@ def read_labelme(request: Request, files: Iterable[Path], root: Path) -> Labels:
                     ]
                     objects[key] = Box(name, bounds(corners), False, flag(shape.get("difficult")))
         size = number(content.get("imageWidth") or 0), number(content.get("imageHeight") or 0)
-        return Entry(str(content.get("imagePath") or ""), list(objects.values()), size)
+        return Entry("", list(objects.values()), size, alias=str(content.get("imagePath") or ""))
 
-    labels = read_each(request, "LabelMe", files, root, read)
-    if skipped:
-        where = some_of(dict.fromkeys(skipped), 3)
-        warning = f"{root}: skipped {len(skipped)} points and lines, in {where}."
-        request.problems.warnings.append(warning)
-    return labels
+    return read_each(request, "LabelMe", files, root, read)
 
 
 def _corners(shape: dict[str, Any], kind: str) -> list[float]:

@@ -6,7 +6,7 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import BoxMode
 
 from ...errors import UserError
-from .labels import Box, Entry, Labels
+from ..entries import Box, Entry, Labels
 
 
 def read_registered(name: str) -> Labels:

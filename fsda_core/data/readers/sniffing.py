@@ -4,58 +4,83 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import filterfalse, islice
 from pathlib import Path
+from typing import Any
 
 from ...errors import UserError
 from ...parsing import is_blank, read_json, read_lines, read_xml
-from ..images import is_image
-from . import kitti
+from ..image_formats import is_image
+from ..request import split_kind
+from . import kitti, label_studio, tables
 
 VOC, LABELME, KITTI, YOLO = "Pascal VOC", "LabelMe", "KITTI", "YOLO"
-WHOLE_SET = "COCO or CVAT"  # the others have a file for each image
+WHOLE_SET = "one file for all images"
 
-_USUAL_FORMATS = {".xml": VOC, ".json": LABELME, ".txt": YOLO}
+_USUAL_FORMATS = {".xml": VOC, ".json": LABELME, ".txt": YOLO, **dict.fromkeys(tables.SUFFIXES)}
 _SNIFFED = 20  # files of one suffix
-_YOLO_ROW = re.compile(r"\d[\d.]*([\s,;]+[-+]?[\d.][\d.eE+-]*){3}.*|#.*")
-# Class names, lists of images and notes lie among YOLO's label files.
-_ASIDE = re.compile(r"classes|labels|train|val|valid|test|readme.*|licen[cs]e|notes", re.IGNORECASE)
+_YOLO_ROW = re.compile(r"\d[\d.]*([\s,;]+[-+]?[\d.][\d.eE+-]*){3}.*")
+_ASIDE = re.compile(r"classes|labels|readme.*|licen[cs]e|notes", re.IGNORECASE)
 
 
-def label_files(folder: Path, files: Sequence[Path]) -> dict[str, list[Path]]:
-    """By format. All files of a suffix count as its first few do, damaged ones too."""
+def is_aside(file: Path) -> bool:
+    """Class names, lists of images and notes lie among label files."""
+    return bool(_ASIDE.fullmatch(file.stem) or split_kind(file.stem)) and not format_of(file)
+
+
+def label_files(folder: Path, files: Sequence[Path]) -> tuple[dict[Path, str], list[Path]]:
+    """
+    The label files with their formats, and the files that may be labels and will not be read. All
+    files of a suffix count as its first few do, damaged ones too.
+    """
     by_suffix, depth = defaultdict(list), len(folder.parts)
+    images = {(file.parent, file.stem) for file in files if is_image(file)}
+    stems = {stem for _, stem in images}
     for file in files:
-        by_suffix[file.suffix.lower()].append(file)
-    stems = {file.stem for file in files if is_image(file)}
-    texts = [f for f in by_suffix[".txt"] if f.stem in stems or not _ASIDE.fullmatch(f.stem)]
+        if (suffix := file.suffix.lower()) in _USUAL_FORMATS:
+            aside = file.stem not in stems and _ASIDE.fullmatch(file.stem) and not format_of(file)
+            by_suffix[suffix] += [] if aside else [file]
+    texts = [file for file in by_suffix[".txt"] if file.stem in stems or not is_aside(file)]
     # KITTI's calibration files have the labels' names too.
-    in_place = [file for file in texts if {"labels", "label_2"} & set(file.parts[depth:-1])]
-    by_suffix[".txt"] = in_place or texts
+    in_place = {file for file in texts if {"labels", "label_2"} & set(file.parts[depth:-1])}
+    by_suffix[".txt"] = [
+        file
+        for file in texts
+        if not in_place or file in in_place or (file.parent, file.stem) in images
+    ]
 
-    found: dict[str, list[Path]] = {}
+    found: dict[Path, str] = {}
     for suffix, usual in _USUAL_FORMATS.items():
         candidates = by_suffix[suffix]
-        filled = [file for file in candidates if not is_blank(file)]
-        formats = {file: format_of(file) for file in filled[:_SNIFFED]}
-        for file, format in formats.items():
-            if format == WHOLE_SET:
-                found.setdefault(format, []).append(file)
-            elif format:
-                found[format] = candidates
-        if not any(formats.values()) and any(file.stem in stems for file in candidates):
-            found[usual] = candidates  # all empty, or damaged
-    return found
+        sniffed = {
+            file: format_of(file) for file in islice(filterfalse(is_blank, candidates), _SNIFFED)
+        }
+        found |= {file: format for file, format in sniffed.items() if format}
+        each = [format for format in sniffed.values() if format not in (None, WHOLE_SET)]
+        if not any(sniffed.values()) and any(file.stem in stems for file in candidates):
+            each = [usual]  # all empty, or damaged
+        if each and each[0]:
+            found |= {file: each[0] for file in candidates if file not in found}
+    unread = [file for file in texts if file not in found and format_of(file)]
+    unread += [f for s in _USUAL_FORMATS if s != ".txt" for f in by_suffix[s] if f not in found]
+    return {file: found[file] for file in files if file in found}, unread
 
 
 def format_of(file: Path) -> str | None:
     with suppress(UserError):
-        if file.suffix.lower() == ".xml":
+        if (suffix := file.suffix.lower()) == ".xml":
             return {"annotation": VOC, "annotations": WHOLE_SET}.get(read_xml(file).tag)
-        if file.suffix.lower() == ".json":
-            keys = content if isinstance(content := read_json(file), dict) else ()
-            return LABELME if "shapes" in keys else WHOLE_SET if "images" in keys else None
-        for _, line in read_lines(file)[:1]:
-            if kitti.ROW.fullmatch(line):
-                return KITTI
-            return YOLO if _YOLO_ROW.fullmatch(line) else None
+        if suffix == ".json":
+            return _format_of_json(read_json(file))
+        if suffix in tables.SUFFIXES:
+            return WHOLE_SET if tables.is_table(file) else None
+        for line in islice((line for _, line in read_lines(file) if line[0] != "#"), 1):
+            return KITTI if kitti.is_row(line) else YOLO if _YOLO_ROW.fullmatch(line) else None
     return None
+
+
+def _format_of_json(content: Any) -> str | None:
+    keys = content if isinstance(content, dict) else ()
+    if "shapes" in keys:
+        return LABELME
+    return WHOLE_SET if "images" in keys or label_studio.is_export(content) else None

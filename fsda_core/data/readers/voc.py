@@ -3,18 +3,20 @@ Pascal VOC. Its own pixels count from 1, but the tools that write the format mos
 so coordinates are taken as they stand.
 """
 
+import math
+import re
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from ...errors import UserError
 from ...parsing import read_lines, read_xml
-from ..finder import Finder, children
-from ..request import Request, Role
-from .labels import Box, Entry, Labels, class_name, flag, number, read_each
-
-_SPLITS = r"(train|val|valid|trainval|test|default)\.txt"
+from ..entries import NO_LABEL_FILE, Box, Entry, Labels
+from ..folders import Listings, children, image_stem, list_files
+from ..image_search import search, without_stand_ins
+from ..request import Request, Role, split_kind
+from .per_image import read_each
+from .values import centred, class_name, flag, number, turned
 
 
 def read_voc(request: Request, files: Iterable[Path], root: Path) -> Labels:
@@ -24,52 +26,63 @@ def read_voc(request: Request, files: Iterable[Path], root: Path) -> Labels:
         width, height = (
             number(tree.findtext(f"size/{s}", "").strip() or 0) for s in ("width", "height")
         )
-        entry = Entry(tree.findtext("filename", "").strip(), size=(width, height))
+        entry = Entry(size=(width, height), alias=tree.findtext("filename", "").strip())
         for index, item in enumerate(tree.findall("object"), start=1):  # not their parts
             with request.problems.at(f"{file}, object {index}"):
-                corners = [
-                    number(_text(item, f"bndbox/{k}")) for k in ("xmin", "ymin", "xmax", "ymax")
-                ]
-                difficult = flag(item.findtext("difficult"))
-                entry.boxes.append(Box(class_name(_text(item, "name")), corners, False, difficult))
+                entry.boxes.append(_box(item))
         return entry
 
     return read_each(request, "Pascal VOC", files, root, read)
 
 
 def split_lists(root: Path) -> dict[str, Path]:
-    """The lists in `ImageSets`. Those such as `cat_val.txt` count only if there is no other."""
+    """The lists in `ImageSets`. A class's, such as `cat_val.txt`, counts only if all are such."""
     folders = [f for sets in children(root, "ImageSets") for f in (*children(sets, "Main"), sets)]
-    for pattern in (_SPLITS, r".*\.txt"):
-        if lists := {file.stem.lower(): file for f in folders for file in children(f, pattern)}:
-            return lists
-    return {}
+    lists = {file.stem: file for folder in folders for file in children(folder, r".*\.txt")}
+    endings = {name: name.rpartition("_")[2] for name in lists if "_" in name}
+    of_classes = {name for name, end in endings.items() if end in lists or split_kind(end)}
+    return {name: file for name, file in lists.items() if name not in of_classes} or lists
 
 
 def read_voc_lists(request: Request, root: Path, lists: Iterable[Path]) -> Labels:
-    folder = next(iter(children(root, "Annotations")), root / "Annotations")
-    finder, files, missing = Finder([".xml"]), dict[Path, None](), []
-    for file in lists:
-        for line_number, line in read_lines(file):
-            # A class's list has a flag after each name.
-            name, *rest = line.replace("\\", "/").rsplit(maxsplit=1)
-            name = name if rest in (["1"], ["0"], ["-1"]) else ""
-            with request.problems.at(f"{file}, line {line_number}"):
-                found = finder.under(str(folder), line.replace("\\", "/"))
-                if found := found or (name and finder.under(str(folder), name)):
-                    files[Path(found)] = None
-                else:
-                    missing.append((file, line_number, line))
-    if missing and request.role is Role.SHOTS:
-        request.problems.warnings.append(
-            f"{root}: left out {len(missing)} images with no label file."
-        )
-    else:
-        request.problems.errors += [
-            f"{file}, line {n}: {folder} has no {line}.xml. Add it, or remove the line."
-            for file, n, line in missing
-        ]
-    return replace(read_voc(request, files, folder), whole_folders=False)
+    folder, listings = next(iter(children(root, "Annotations")), root / "Annotations"), Listings()
+    lines = [(file, *line) for file in lists for line in read_lines(file)]
+    _, matches = search(
+        [folder],
+        # A class's list has a flag after each name.
+        [(line, re.sub(r"\s(1|0|-1)$", "", line).strip()) for _, _, line in lines],
+        lambda place, name: (
+            listings.file(place, f"{name}.xml") or listings.file(place, f"{image_stem(name)}.xml")
+        ),
+    )
+    for (file, line_number, line), match in zip(lines, matches, strict=True):
+        if not match and request.role is Role.SHOTS:
+            request.problems.tally(NO_LABEL_FILE, line)
+        elif not match:
+            request.problems.errors.append(
+                f"{file}, line {line_number}: {folder} has no {line}.xml. Add it, or remove "
+                "the line."
+            )
+    files = dict.fromkeys(Path(m.file) for m in without_stand_ins(request, matches) if m)
+    for file in list_files(folder) if request.splits and all(request.splits.values()) else ():
+        if file.suffix.lower() == ".xml" and file not in files:
+            request.problems.tally("left out {} label files that are in no list", file.name)
+    return read_voc(request, files, folder)
+
+
+def _box(item: Element) -> Box:
+    def numbers(parent: str, *keys: str) -> list[float]:
+        return [number(_text(item, f"{parent}/{key}")) for key in keys]
+
+    # CVAT writes these.
+    marks = {a.findtext("name"): a.findtext("value") for a in item.findall("attributes/attribute")}
+    if item.find("robndbox") is None:
+        corners = turned(numbers("bndbox", "xmin", "ymin", "xmax", "ymax"), marks.get("rotation"))
+    else:  # roLabelImg's
+        *box, angle = numbers("robndbox", "cx", "cy", "w", "h", "angle")
+        corners = turned(centred(*box), math.degrees(angle))
+    crowd, difficult = flag(marks.get("is_crowd")), flag(item.findtext("difficult"))
+    return Box(class_name(_text(item, "name")), corners, crowd, difficult)
 
 
 def _text(item: Element, path: str) -> str:

@@ -18,7 +18,7 @@ from fsda_core.data.dataset import Record, annotation, objects
 from fsda_core.data.images import PixelRule, inspect_image
 from fsda_core.data.problems import Problems
 from fsda_core.data.readers.cityscapes import CLASSES as CITYSCAPES_CLASSES
-from fsda_core.data.readers.labels import number
+from fsda_core.data.readers.values import number
 from fsda_core.errors import UserError, some_of
 from fsda_core.parsing import read_lines
 
@@ -75,7 +75,7 @@ def _viped() -> list[Record]:
     """Every tenth frame. A row is a class, then the centre and the size as fractions."""
     records, problems = [], Problems()
     for image in sorted(_place("ViPeD/imgs/train").glob("*_*0.*")):
-        record = inspect_image(str(image), (0, 0), PixelRule.from_config(None))
+        record = inspect_image(str(image), PixelRule.from_config(None))
         labels = _place(f"ViPeD/bbs/train/{image.stem}.txt")
         boxes: list[Record] = []
         records.append({**record, "annotations": boxes})

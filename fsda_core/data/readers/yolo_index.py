@@ -1,0 +1,156 @@
+"""The files that say which images make up a YOLO set: a data.yaml, Darknet's .data, or a list."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import takewhile
+from pathlib import Path
+
+from ...errors import UserError
+from ...parsing import is_null, read_lines
+from ..entries import NO_LABEL_FILE, Entry, Labels
+from ..folders import Listings, image_stem, label_folder_of, list_files, name_within, usual_folders
+from ..image_formats import is_image
+from ..image_search import search, without_stand_ins
+from ..request import Request, Role, split_kind
+from .sniffing import is_aside
+from .yolo import read_yolo
+from .yolo_names import Legend, Legends, read_names, read_settings
+
+_NOT_SPLITS = ("path", "names", "download", "backup", "results", "labels")
+
+
+def read_yolo_list(request: Request, path: Path) -> Labels:
+    return _read_places(request, [path], Legends(path.parent))
+
+
+def read_data_yaml(request: Request, path: Path) -> Labels:
+    if not (legend := read_settings(path)):
+        raise UserError(f"{path} is not a YOLO data.yaml: it has neither 'names' nor 'nc'.")
+    return _read_splits(request, path, legend)
+
+
+def read_darknet(request: Request, path: Path) -> Labels:
+    pairs = (line.partition("=") for _, line in read_lines(path) if line[0] not in "#;")
+    settings = {key.strip(): value.strip() for key, _, value in pairs}
+    if not settings.get("names"):
+        raise UserError(f"{path} is not a Darknet .data file: it has no 'names = FILE'.")
+    # By its bare name, so that the file cannot have any other on this machine read as class names.
+    names = path.with_name(settings["names"].replace("\\", "/").rpartition("/")[2] or path.name)
+    settings["nc"] = settings.pop("classes", "")
+    return _read_splits(request, path, read_names(names)._replace(settings=settings))
+
+
+def stated_splits(legend: Legend) -> dict[str, list[Path]]:
+    """CVAT names splits freely, so any key counts whose value is a list file or a folder."""
+    settings, here, splits = legend.settings, legend.file.parent, {}
+    base = "" if is_null(settings.get("path")) else str(settings["path"]).replace("\\", "/")
+    for key, value in settings.items():
+        names = [] if key in _NOT_SPLITS else value if isinstance(value, list) else [value]
+        paths = [Path(base, str(n).replace("\\", "/")) for n in names if not is_null(n)]
+        if any(split_kind(key) or p.suffix == ".txt" or os.path.isdir(here / p) for p in paths):
+            splits[key] = paths
+    return splits
+
+
+def _read_splits(request: Request, index: Path, legend: Legend) -> Labels:
+    splits, places = stated_splits(legend), []
+    chosen = request.choose_splits(splits)
+    found = _locate(request, index, [path for paths in splits.values() for path in paths])
+    for given in dict.fromkeys(path for split in chosen for path in splits[split]):
+        message = f"{index} names {given}, which is not there. Correct that path."
+        if os.path.exists(found[given]):
+            places.append(found[given])
+        elif request.split or request.role not in (Role.ANY, Role.IMAGES):
+            raise UserError(message)
+        else:
+            request.problems.warnings.append(message)  # exports name splits that they lack
+    trained = {found[p] for name in splits if split_kind(name) == "train" for p in splits[name]}
+    if request.role is Role.TEST and not request.split and trained.intersection(places):
+        request.problems.warnings.append(f"In {index}, {chosen[0]} is also the training split.")
+    return _read_places(request, places, Legends(index.parent, legend), len(chosen) == len(splits))
+
+
+def _locate(request: Request, index: Path, paths: Sequence[Path]) -> dict[Path, Path]:
+    """
+    Where the paths of an index lead. They may be those of another computer, but all are read in
+    one way, so that no folder stands in for one that is missing.
+    """
+    here = index.parent
+    parents = zip(*(path.parent.parts for path in paths), strict=False)
+    shared = [parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, parents)]
+    # Roboflow writes ../train for the train beside the file, which therefore comes first.
+    roboflow = [1] if shared[:1] == [".."] else []
+    shorter = [n for n, last in enumerate(shared, 1) if last == here.name or not split_kind(last)]
+    readings = [*((here, count) for count in (*roboflow, 0, *shorter)), (here.parent, 0)]
+    for start, count in readings:
+        found = {path: Path(os.path.normpath(Path(start, *path.parts[count:]))) for path in paths}
+        if not (there := [path for path in paths if os.path.exists(found[path])]):
+            continue
+        customary = shared[:count] in ([".."], ["data"]) or shared[:count][-1:] == [here.name]
+        if count and (not customary or os.path.exists(here / there[0])):
+            request.problems.warnings.append(f"{index}: took {there[0]} to mean {found[there[0]]}.")
+        return found
+    return {path: here / path for path in paths}
+
+
+def _read_places(
+    request: Request, places: Iterable[Path], legends: Legends, whole_set: bool = False
+) -> Labels:
+    """`places` are folders of images and lists of images."""
+    root, listings, problems = legends.root, Listings(), request.problems
+
+    def label_file(folder: str, name: str) -> str | None:
+        stem = os.path.splitext(name)[0] if listings.file(folder, name) else image_stem(name)
+        files = (listings.file(place, f"{stem}.txt") for place in (label_folder_of(folder), folder))
+        return next(filter(None, files), None)
+
+    def image_or_its_place(folder: str, name: str) -> str | None:
+        place = label_file(folder, name) and os.path.normpath(os.path.join(folder, name))
+        return listings.image(folder, name) or place
+
+    images, places = list[str](), list(dict.fromkeys(places))
+    for place in places:
+        if place.is_dir():
+            images += map(str, filter(is_image, list_files(place)))
+            continue
+        names = [line for _, line in read_lines(place) if not line.startswith("# ")]
+        # Darknet and CVAT start every line with a folder `data` that the export does not have.
+        names = [name.replace("\\", "/") for name in names]
+        names = names if (root / "data").is_dir() else [n.removeprefix("data/") for n in names]
+        folders = [place.parent, *usual_folders(root)]
+        _, matches = search(folders, [[name] for name in names], image_or_its_place)
+        images += [match.file for match in without_stand_ins(request, matches) if match]
+        images += [
+            os.path.join(place.parent, n) for n, m in zip(names, matches, strict=True) if not m
+        ]
+
+    pairs = {image: label_file(*os.path.split(image)) for image in images}
+    files = {Path(file): None for file in pairs.values() if file}
+    if pairs and not files:
+        raise UserError(f"{request.path}: no image has a label file, beside it or in labels/.")
+    labels = read_yolo(request, list(files), legends)
+    read, entries = {entry.label_file: entry for entry in labels.entries}, []
+    for image, file in pairs.items():
+        if not file and request.role is Role.SHOTS:
+            problems.tally(NO_LABEL_FILE, os.path.basename(image))
+        elif not file or file in read:
+            own = image if os.path.isfile(image) else ""
+            entry = read[file] if file else Entry()
+            entries.append(replace(entry, name=name_within(root, image), file=own))
+            if not file:
+                text = "took for background, as YOLO does, {} images with no label file"
+                problems.tally(text, os.path.basename(image))
+
+    # A list may share its folders with other lists, unless all of those are being read.
+    folders = [place for place in places if place.is_dir()]
+    searched = {Path(f(str(folder))) for folder in folders for f in (label_folder_of, str)}
+    if whole_set:
+        searched |= {root / "labels", *(file.parent for file in files)}
+    for folder in sorted(folder for folder in searched if searched.isdisjoint(folder.parents)):
+        for other in list_files(folder):
+            unused = other.suffix.lower() == ".txt" and other not in files and other not in places
+            if unused and not is_aside(other):
+                text = "left out {} label files with no image in the set"
+                problems.tally(text, os.path.relpath(other, root))
+    return replace(labels, entries=entries)
