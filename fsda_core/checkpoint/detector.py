@@ -25,10 +25,8 @@ from ..data.class_map import ClassMap
 from ..errors import UserError, refusing_damage, require_format, some_of
 from ..files import atomic_write
 from ..modeling import Detector, build_detector, detector_type
-from ..modeling.ssd.importer import holds_ssd, import_ssd
-from ..modeling.yolo.importer import holds_module, import_yolov5
-from .detectron2_format import detectron2_settings
-from .unpickler import read_weights_file
+from ..modeling.foreign_files import import_file, readable_files
+from .unpickler import OtherFormatError, read_weights_file
 from .zoo_files import resolve
 
 FORMAT_VERSION = 1
@@ -47,6 +45,7 @@ _DETECTOR_KEYS = (
     "INPUT.MAX_SIZE_TEST",
     "INPUT.MIN_SIZE_TEST",
     "INPUT.PIXELS.",
+    "INPUT.TILES.ASPECT",
     "INPUT.TILES.FRAME",
     "INPUT.TILES.OVERLAP",
     "TEST.DETECTIONS_PER_IMAGE",
@@ -172,16 +171,20 @@ def load_config(path: str | Path, overrides: Sequence[Any] = ()) -> CfgNode:
 
 def read_checkpoint(path: str | Path) -> Checkpoint:
     path = Path(PathManager.get_local_path(resolve(path))).expanduser()
-    content = read_weights_file(path)
+    content, refusal = None, f"{path} holds no detector that fsda knows."
+    try:
+        content = read_weights_file(path)
+    except OtherFormatError as error:
+        refusal = str(error)  # an importer may still know it
     with refusing_damage(path, "a detector"):
-        return _interpret(content, path)
+        if isinstance(content, dict) and "format_version" in content:
+            return _read_ours(content, path)
+        if found := import_file(path, content):
+            return Checkpoint(path, found.settings, found.state, has_names=found.has_names)
+    raise UserError(f"{refusal} {readable_files()}")
 
 
-def _interpret(content: Any, path: Path) -> Checkpoint:
-    if holds_module(content):
-        return Checkpoint(path, *import_yolov5(content, path))
-    if not isinstance(content, dict) or "format_version" not in content:
-        return _read_state_dict(content, path)
+def _read_ours(content: dict[str, Any], path: Path) -> Checkpoint:
     require_format(content, FORMAT_VERSION, path, "a detector", key="model")
     settings = _detector_settings(flatten(content["config"]), path)
     settings["MODEL.CLASSES"] = list(content["classes"])
@@ -228,22 +231,6 @@ def store_threshold(path: Path, threshold: float) -> None:
     content = read_weights_file(path) | {"threshold": threshold}
     with atomic_write(path) as file:
         torch.save(content, file)
-
-
-def _read_state_dict(content: Any, path: Path) -> Checkpoint:
-    """Weights without a config, bare or under the key that a training script gave them."""
-    if isinstance(content, dict):
-        content = content.get("model", content.get("state_dict", content))
-    if not (isinstance(content, dict) and all(isinstance(v, Tensor) for v in content.values())):
-        raise UserError(f"{path} is not an fsda, YOLOv5, SSD or Detectron2 checkpoint.")
-    # DataParallel adds the prefix.
-    state = {str(key).removeprefix("module."): tensor.detach() for key, tensor in content.items()}
-    if not holds_ssd(state):
-        return Checkpoint(path, detectron2_settings(path), state, has_names=False)
-    try:
-        return Checkpoint(path, *import_ssd(state), has_names=False)
-    except KeyError as error:
-        raise UserError(f"{path} is an SSD checkpoint without its head: {error}.") from error
 
 
 def _detector_settings(settings: dict[str, Any], path: Path) -> dict[str, Any]:

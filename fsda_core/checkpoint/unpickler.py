@@ -5,9 +5,10 @@ tensors and containers, model classes give inert stand-ins, and any other name i
 
 import io
 import pickle
+import re
 import warnings
 import zipfile
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,15 +18,11 @@ import torch
 
 from .. import limits
 from ..errors import UserError, some_of
+from ..modeling.foreign_files import pickled_packages
 from .pickle_size import TooLargeError, require_bounded
 
-# What public checkpoints refer to besides tensors.
+# What public checkpoints refer to besides tensors, and besides the packages that importers name.
 _STOOD_IN_FOR = (
-    "models.",
-    "utils.",
-    "ultralytics.",
-    "yolov5.",
-    "yolov6.",
     "torch.nn.",
     "torchvision.",
     "numpy.",
@@ -37,8 +34,15 @@ _STOOD_IN_FOR = (
 )
 # How `torch.save` began a file before it wrote zip archives.
 _OLD_TORCH_MAGIC = pickle.dumps(torch.serialization.MAGIC_NUMBER, protocol=2)
-_OLD_TORCH_PICKLES = 5  # one after another, before the tensors' bytes
-_MOST_REPEATS = 2**24  # elements of a tensor that repeats a few, as YOLOv5's anchor grids do
+_OTHER_FORMATS = {  # by their first bytes
+    "a safetensors file": rb".{4}\0{4}\{",
+    "an ONNX model": rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a]",
+    "an HDF5 file": rb"\x89HDF",
+    "a TensorFlow Lite model": rb".{4}TFL3",
+    "a Git LFS pointer, for which `git lfs pull` gets the weights": rb"version https:",
+    "neither a file of torch nor a pickle": rb"(?!PK|\x80).",
+}
+_MOST_REPEATS = 2**24  # elements of a tensor that repeats a few, as grids of anchors do
 
 
 class StandIn:
@@ -52,26 +56,35 @@ class StandIn:
             vars(self).update(state)
 
 
+class OtherFormatError(UserError):
+    """A folder, or a file that may be sound but is not one of torch or a pickle."""
+
+
 class _RunsCodeError(Exception):
     """Its arguments are the names."""
 
 
 def read_weights_file(path: Path) -> Any:
     """What `torch.save` or `pickle.dump` wrote, on the CPU. The latter's arrays become tensors."""
+    if path.is_dir():
+        raise OtherFormatError(f"The weights file {path} is a folder: give the checkpoint in it.")
     if not path.is_file():
-        fault = "is a folder: give the checkpoint in it" if path.is_dir() else "does not exist"
-        raise UserError(f"The weights file {path} {fault}.")
+        raise UserError(f"The weights file {path} does not exist.")
     limits.require_size(path, limits.CHECKPOINT_BYTES)
     with path.open("rb") as file, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of a damaged file, before its error
         start = file.read(len(_OLD_TORCH_MAGIC))
         file.seek(0)
         try:
-            if start.startswith(pickle.PROTO) and start != _OLD_TORCH_MAGIC:
-                require_bounded(file)
-                file.seek(0)
-                return _with_real_tensors(_PlainUnpickler(file, encoding="latin1").load())
-            return _with_real_tensors(_read_torch_file(file))
+            if kind := _other_format(start, file):
+                raise OtherFormatError(f"{path} is not a checkpoint that fsda reads: it is {kind}.")
+            file.seek(0)
+            if start.startswith(b"PK"):
+                return _with_real_tensors(_read_torch_zip(file))
+            old = start == _OLD_TORCH_MAGIC
+            return _with_real_tensors(_read_old_torch_file(file) if old else _unpickle(file))
+        except OtherFormatError:
+            raise
         except TooLargeError as error:
             raise UserError(
                 f"{path} was not loaded: {error}. Use an unmodified checkpoint."
@@ -83,32 +96,75 @@ def read_weights_file(path: Path) -> Any:
             ) from None
         except Exception as error:  # a damaged pickle can raise nearly anything
             raise UserError(
-                f"{path} is not a checkpoint that can be read safely: it is cut short, damaged, "
-                "or in another format (such as TorchScript or ONNX). Copy or save it again."
+                f"{path} is not a checkpoint that can be read safely: it is cut short or damaged, "
+                "or holds more than weights and plain data. Copy or save it again."
             ) from error
 
 
-def _read_torch_file(file: BinaryIO) -> Any:
-    names = ["argparse.Namespace"]  # torch lists the names of a zip archive only
-    if file.read(2) == b"PK":
-        with zipfile.ZipFile(file) as archive:
-            stored = sum(member.compress_size for member in archive.infolist())
-            unpacked = sum(member.file_size for member in archive.infolist())
-            if unpacked > min(limits.CHECKPOINT_BYTES, 4 * stored + 100 * limits.MB):
-                raise TooLargeError("it unpacks to far more than weights would")
-            for name in filter(lambda name: name.endswith("/data.pkl"), archive.namelist()):
-                require_bounded(io.BytesIO(archive.read(name)))
-        file.seek(0)
-        names = sorted(torch.serialization.get_unsafe_globals_in_checkpoint(file))
-    else:
-        file.seek(0)
-        for _ in range(_OLD_TORCH_PICKLES):
-            require_bounded(file)
+def _other_format(start: bytes, file: BinaryIO) -> str | None:
+    if not start.startswith(b"PK"):
+        return next((k for k, v in _OTHER_FORMATS.items() if re.match(v, start, re.DOTALL)), None)
+    with zipfile.ZipFile(file) as archive:
+        names = {name.rpartition("/")[2] for name in archive.namelist()}
+    if "constants.pkl" in names:
+        return "a TorchScript program"
+    return None if "data.pkl" in names else "a zip archive that torch.save did not write"
+
+
+def _read_torch_zip(file: BinaryIO) -> Any:
+    with zipfile.ZipFile(file) as archive:
+        stored = sum(member.compress_size for member in archive.infolist())
+        unpacked = sum(member.file_size for member in archive.infolist())
+        if unpacked > min(limits.CHECKPOINT_BYTES, 4 * stored + 100 * limits.MB):
+            raise TooLargeError("it unpacks to far more than weights would")
+        for name in filter(lambda name: name.endswith("/data.pkl"), archive.namelist()):
+            require_bounded(io.BytesIO(archive.read(name)))
     file.seek(0)
-    if foreign := [name for name in names if not name.startswith(_STOOD_IN_FOR)]:
+    names = sorted(torch.serialization.get_unsafe_globals_in_checkpoint(file))
+    file.seek(0)
+    if foreign := [name for name in names if not _is_stood_in_for(name)]:
         raise _RunsCodeError(*foreign)
     with torch.serialization.safe_globals([(_stand_in(name), name) for name in names]):
         return torch.load(file, map_location="cpu", weights_only=True)
+
+
+def _read_old_torch_file(file: BinaryIO) -> Any:
+    """
+    Five pickles, then the bytes of each storage. torch's restricted loader refuses those that hold
+    a module, since they come with its source code. That is left behind here.
+    """
+    storages: dict[str, torch.Tensor] = {}
+    unclaimed = file.seek(0, io.SEEK_END)
+
+    def referred_to(reference: Sequence[Any]) -> Any:
+        nonlocal unclaimed
+        if reference[0] == "module":
+            return reference[1]
+        _, dtype, key, _, count, view = reference
+        if key not in storages:
+            if (unclaimed := unclaimed - count * dtype.itemsize) < 0:
+                raise EOFError
+            storages[key] = torch.zeros(count, dtype=dtype)
+        return storages[key][view[1] :] if view else storages[key]
+
+    file.seek(0)
+    *_, content, order = (_unpickle(file, referred_to) for _ in range(5))
+    for key in order:
+        data = storages.pop(key).view(torch.uint8).numpy()
+        file.seek(8, io.SEEK_CUR)  # its length again
+        data[:] = np.frombuffer(file.read(data.size), np.uint8, data.size)
+    if storages:
+        raise EOFError
+    return content
+
+
+def _unpickle(file: BinaryIO, referred_to: Callable[[Any], Any] | None = None) -> Any:
+    start = file.tell()
+    require_bounded(file)
+    file.seek(start)
+    unpickler = _PlainUnpickler(file, encoding="latin1")
+    unpickler.referred_to = referred_to
+    return unpickler.load()
 
 
 def _with_real_tensors(content: Any) -> Any:
@@ -129,21 +185,35 @@ def _with_real_tensors(content: Any) -> Any:
     return content
 
 
+def _is_stood_in_for(full_name: str) -> bool:
+    return full_name.startswith(_STOOD_IN_FOR + pickled_packages())
+
+
 def _stand_in(full_name: str) -> type:
     module, _, name = full_name.rpartition(".")
     return type(name, (StandIn,), {"__module__": module})
 
 
 class _PlainUnpickler(pickle.Unpickler):
-    """For StyleGAN2's and Detectron2's `.pkl` files."""
+    """For `.pkl` files, and the pickles in torch's old format."""
+
+    referred_to: Any = None
+
+    def persistent_load(self, reference: Any) -> Any:
+        return self.referred_to(reference)
 
     def find_class(self, module: str, name: str) -> Any:
         full_name = f"{module}.{name}".replace("numpy._core.", "numpy.core.")
+        full_name = full_name.replace("__builtin__.", "builtins.")
+        if module == "torch" and name.endswith("Storage"):
+            return torch.serialization.StorageType(name).dtype
+        if module == "torch" and isinstance(dtype := vars(torch).get(name), torch.dtype):
+            return dtype
         if function := _BUILDERS.get(full_name):
             return lambda *arguments: function(*arguments)  # a pickle can set attributes on it
         if full_name == "dnnlib.util.EasyDict":
             return type(name, (dict,), {})
-        if full_name.startswith(_STOOD_IN_FOR):
+        if _is_stood_in_for(full_name):
             return _stand_in(full_name)
         raise _RunsCodeError(full_name)
 
@@ -175,6 +245,10 @@ class _PendingArray(torch.Tensor):
         self.data = _array(data, dtype, shape, "F" if column_major else "C")
 
 
+def _tensor(storage: torch.Tensor, offset: int, shape: Any, strides: Any, *_: Any) -> torch.Tensor:
+    return storage[offset:].as_strided(shape, strides)
+
+
 def _persistent_object(record: dict[str, Any]) -> StandIn:
     """The record also holds the class's source code, which is left behind."""
     module = _stand_in(record["class_name"])()
@@ -184,7 +258,7 @@ def _persistent_object(record: dict[str, Any]) -> StandIn:
 
 _BUILDERS: dict[str, Callable[..., Any]] = {
     "builtins.set": set,
-    "__builtin__.set": set,
+    "collections.Counter": Counter,
     "collections.OrderedDict": OrderedDict,
     "_codecs.encode": lambda text, _: text.encode("latin1"),  # bytes, in protocol 2
     "numpy.dtype": _Dtype,
@@ -192,7 +266,11 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "numpy.core.multiarray._reconstruct": lambda *_: _PendingArray(),
     "numpy.core.numeric._frombuffer": _array,
     "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
-    "torch._utils._rebuild_tensor_v2": lambda *a: torch._utils._rebuild_tensor(*a[:4]),
-    "torch.storage._load_from_bytes": lambda data: _read_torch_file(io.BytesIO(data)),
+    "torch._utils._rebuild_tensor": _tensor,
+    "torch._utils._rebuild_tensor_v2": _tensor,
+    "torch.device": lambda kind, *_: kind,
+    "torch.nn.parameter.Parameter": lambda tensor, *_: tensor,
+    "torch.Size": tuple,
+    "torch.storage._load_from_bytes": lambda data: _read_old_torch_file(io.BytesIO(data)),
     "torch_utils.persistence._reconstruct_persistent_obj": _persistent_object,
 }

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from ..errors import UserError
 
-DETECTORS = ("demo-ssd", "demo-yolo")
-GENERATORS = ("demo-generator", "smears")
 _FOLDER = Path(__file__).parent.parent / "model_zoo"
+DETECTORS = tuple(sorted(file.stem for file in _FOLDER.glob("configs/*.yaml")))
+GENERATORS = tuple(sorted({file.stem for file in _FOLDER.glob("weights/*.pth")} - {*DETECTORS}))
 
 
 def get_config_file(name: str) -> str:

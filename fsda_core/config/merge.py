@@ -12,9 +12,22 @@ import yaml
 from detectron2.config import CfgNode
 
 from ..errors import UserError
+from ..log import logger
 from ..parsing import require_plain_yaml
 
 _KINDS = {bool: "True or False", int: "a whole number", float: "a number", str: "text"}
+# The keys that Detectron2's main branch has added since 0.6, with the values that act as 0.6 does.
+_NEWER_KEYS = {
+    "DATALOADER.REPEAT_SQRT": True,
+    "FLOAT32_PRECISION": "",
+    "MODEL.ROI_BOX_HEAD.FED_LOSS_FREQ_WEIGHT_POWER": 0.5,
+    "MODEL.ROI_BOX_HEAD.FED_LOSS_NUM_CLASSES": 50,
+    "MODEL.ROI_BOX_HEAD.USE_FED_LOSS": False,
+    "MODEL.ROI_BOX_HEAD.USE_SIGMOID_CE": False,
+    "SOLVER.BASE_LR_END": 0.0,
+    "SOLVER.NUM_DECAYS": 3,
+    "SOLVER.RESCALE_INTERVAL": False,
+}
 
 
 class _FileLoader(CfgNode):
@@ -81,6 +94,9 @@ def merge_values(cfg: CfgNode, values: Mapping[str, Any], origin: str) -> None:
     known = flatten(cfg)
     for key, value in values.items():
         if (key := str(key)) not in known:
+            if key in _NEWER_KEYS:
+                _pass_over(key, value, origin)
+                continue
             if any(name.startswith(f"{key}.") for name in known):
                 raise UserError(f"{key} in {origin} is a section: set a key in it, or remove it.")
             close = difflib.get_close_matches(key.upper(), known, n=1)
@@ -92,6 +108,16 @@ def merge_values(cfg: CfgNode, values: Mapping[str, Any], origin: str) -> None:
         except TypeError:
             kind = _KINDS.get(type(known[key]), "a list")
             raise UserError(f"{key} in {origin} must be {kind}, not {value!r}.") from None
+
+
+def _pass_over(key: str, value: Any, origin: str) -> None:
+    """A key that the installed Detectron2 lacks."""
+    if value in (usual := _NEWER_KEYS[key], str(usual)):
+        return
+    fault = f"{key} in {origin} is {value!r}, which only Detectron2's main branch implements"
+    if key.endswith(".USE_SIGMOID_CE"):
+        raise UserError(f"{fault}. Without it the model's scores are wrong: install that branch.")
+    logger.warning(f"{fault}. It is ignored.")
 
 
 def _typed(key: str, value: Any) -> Any:

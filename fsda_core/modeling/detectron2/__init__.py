@@ -2,6 +2,7 @@
 
 from detectron2.modeling import GeneralizedRCNN, RetinaNet
 
+from . import importer  # noqa: F401
 from .rcnn import RCNNDetector
 from .retinanet import RetinaNetDetector
 from .wrapper import Detectron2Detector

@@ -5,6 +5,7 @@ torchvision's. The files hold neither priors nor class names, so these are each 
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,6 +13,9 @@ from detectron2.data.datasets.builtin_meta import COCO_CATEGORIES
 from detectron2.data.datasets.pascal_voc import CLASS_NAMES as VOC_CLASSES
 from torch import Tensor
 from torchvision.models.detection import SSD300_VGG16_Weights
+
+from ...errors import UserError
+from ..foreign_files import Imported, register_importer, state_dict_in
 
 _CLASSIFIER, _REGRESSOR = "head.classification_head.module_list", "head.regression_head.module_list"
 _VOC_SIZES, _COCO_SIZES = [30, 60, 111, 162, 213, 264, 315], [21, 45, 99, 153, 207, 261, 315]
@@ -51,12 +55,18 @@ _RENAMES = {
 _VGG_TAIL = {24: "0.1", 26: "0.3", 28: "0.5", 31: "0.7.1", 33: "0.7.3"}
 
 
-def holds_ssd(state: Mapping[str, Tensor]) -> bool:
-    return any(key in state for key in _LAYOUTS)
+@register_importer("the SSDs of torchvision, amdegroot and lufficc")
+def import_ssd(path: Path, content: Any) -> Imported | None:
+    state = state_dict_in(content)
+    if not any(key in state for key in _LAYOUTS):
+        return None
+    try:
+        return Imported(*_convert(state), has_names=False)
+    except KeyError as error:
+        raise UserError(f"{path} is an SSD checkpoint without its head: {error}.") from error
 
 
-def import_ssd(state: Mapping[str, Tensor]) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """The dotted config keys and our state dict, for one of which :func:`holds_ssd` holds."""
+def _convert(state: Mapping[str, Tensor]) -> tuple[dict[str, Any], dict[str, Tensor]]:
     layout, candidates, detections = next(v for key, v in _LAYOUTS.items() if key in state)
     ours = {_our_name(key): tensor for key, tensor in state.items()}
     settings = {

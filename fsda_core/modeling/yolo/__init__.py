@@ -1,5 +1,6 @@
 """The three-level, anchor-based YOLOv5."""
 
+from . import importer  # noqa: F401
 from .backbone import CSPDarknet, build_yolov5_backbone
 from .meta_arch import YOLOv5
 from .timm_backbone import build_timm_backbone

@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...errors import UserError, some_of
+from ...errors import some_of
+from ..foreign_files import Imported, UnsupportedModelError, register_importer
 from ..pickled_modules import named_modules, named_tensors
 from .spec import LAYOUTS, STRIDES
 
@@ -43,30 +44,14 @@ _OTHER_FAMILIES = {
 }
 
 
-class UnsupportedModelError(UserError):
-    """A file that holds some other detector."""
-
-    def __init__(
-        self,
-        path: Path,
-        kind: str,
-        command: str = "fsda adapt --source DATA --shots DATA --out DIR",
-    ) -> None:
-        super().__init__(
-            f"{path} is a {kind} model. fsda imports only the anchor-based, three-level YOLOv5 "
-            f"detectors (releases 3.0 to 7.0). To train one from your source set instead, run:\n"
-            f"  {command}"
-        )
-        self.path, self.kind = path, kind
-
-
-def holds_module(content: Any) -> bool:
-    return isinstance(content, dict) and hasattr(_model(content), "_modules")
-
-
-def import_yolov5(content: dict[str, Any], path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """The dotted config keys and the state dict for a file of which :func:`holds_module` holds."""
-    model = _model(content)
+@register_importer(
+    "the anchor-based, three-level YOLOv5 of releases 3.0 to 7.0",
+    # With those of the families that are refused by name.
+    pickled_packages=("models", "utils", "yolov5", "yolov6", "ultralytics"),
+)
+def import_yolov5(path: Path, content: Any) -> Imported | None:
+    if not (isinstance(content, dict) and hasattr(model := _model(content), "_modules")):
+        return None
     try:
         if kind := _other_kind(model):
             raise UnsupportedModelError(path, kind)
@@ -81,6 +66,7 @@ def import_yolov5(content: dict[str, Any], path: Path) -> tuple[dict[str, Any], 
         state["head.anchors"] = _anchors(head)
         layout = _layout(layers)
         config = {
+            "MODEL.META_ARCHITECTURE": "YOLOv5",
             "MODEL.BACKBONE.NAME": "build_yolov5_backbone",
             "MODEL.CLASSES": _class_names(model, head.nc),
             "MODEL.YOLO.LAYOUT": layout,
@@ -93,7 +79,7 @@ def import_yolov5(content: dict[str, Any], path: Path) -> tuple[dict[str, Any], 
         }
     except (AttributeError, LookupError, TypeError, ValueError, RuntimeError) as error:
         raise UnsupportedModelError(path, "damaged or non-YOLOv5") from error
-    return config, state
+    return Imported(config, state)
 
 
 def _model(content: dict[str, Any]) -> Any:

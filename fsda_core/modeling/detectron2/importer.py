@@ -6,20 +6,27 @@ from typing import Any
 from detectron2.config import get_cfg
 from detectron2.data import MetadataCatalog
 
-from ..config import flatten, merge_values, read_file
-from ..errors import UserError
-from ..modeling.detectron2.wrapper import num_classes
+from ...config import flatten, merge_values, read_file
+from ...errors import UserError
+from ..foreign_files import Imported, readable_files, register_importer, state_dict_in
+from .wrapper import num_classes
 
 _KEYS = ("MODEL.", "INPUT.FORMAT", "INPUT.MIN_SIZE_TEST", "INPUT.MAX_SIZE_TEST", "TEST.DETECTIONS")
 
 
-def detectron2_settings(weights: Path) -> dict[str, Any]:
+@register_importer("Detectron2's weights with their config", last=True)
+def import_detectron2(path: Path, content: Any) -> Imported | None:
+    state = state_dict_in(content)
+    return Imported(_settings(path), state, has_names=False) if state else None
+
+
+def _settings(weights: Path) -> dict[str, Any]:
     """The dotted config keys that define the detector in `weights`."""
     candidates = [weights.with_suffix(".yaml"), weights.with_name("config.yaml")]
     if (file := next((path for path in candidates if path.is_file()), None)) is None:
         raise UserError(
-            f"{weights} holds bare weights, not an fsda, YOLOv5 or SSD checkpoint. If they are "
-            f"Detectron2's, put its config beside it, as {candidates[0].name} or config.yaml."
+            f"{weights} holds bare weights. If they are Detectron2's, put its config beside it, as "
+            f"{candidates[0].name} or config.yaml. {readable_files()}"
         )
     cfg = get_cfg()
     wanted = {k: v for k, v in read_file(file).items() if k.startswith((*_KEYS, "DATASETS.TRAIN"))}
