@@ -96,12 +96,12 @@ setup(
     ],
     package_dir=PACKAGE_DIRS,
     package_data={
+        "fsda_core.labelling": ["page/*"],
         "fsda_core.model_zoo": ["configs/*.yaml", "weights/*.pth"],
         "fsda_core.ops": ["csrc/*.*", "csrc/*/*"],
         "fsda_core.report": ["report.html"],
         "asyfod.configs": ["*.yaml", "paper/*.yaml", "paper/ablations/*.yaml"],
         "sffsda.configs": ["*.yaml", "paper/*.yaml"],
-        "sffsda.labelling": ["page/*"],
     },
     **(native_build() if KERNELS_REQUIRED or find_spec("torch") else {}),
 )

@@ -66,17 +66,35 @@ def locked(folder: Path) -> Iterator[None]:
     require_unused(folder, (), "")
     created = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder.resolve() / _LOCK_FILE, timeout=1, is_singleton=True)
+    try:
+        refusal = f"Another run is using {folder}. Wait for it, or choose another."
+        with _holding(folder.resolve() / _LOCK_FILE, refusal):
+            yield
+    finally:
+        if created:
+            with suppress(OSError):
+                folder.rmdir()  # only if the run was refused, and left it empty
+
+
+@contextmanager
+def locked_file(path: Path) -> Iterator[None]:
+    """The same for one file, under any of its names."""
+    refusal = f"Another command is using {path}. Finish that one first, or choose another file."
+    with _holding((real := path.resolve()).with_name(f".{real.name}{_LOCK_FILE}"), refusal):
+        yield
+
+
+@contextmanager
+def _holding(lock_file: Path, refusal: str) -> Iterator[None]:
+    lock = FileLock(lock_file, timeout=1, is_singleton=True)
     try:
         lock.acquire()
     except Timeout:
-        raise UserError(f"Another run is using {folder}. Wait for it, or choose another.") from None
+        raise UserError(refusal) from None
     try:
         yield
     finally:
         if lock.lock_counter == 1:
             with suppress(OSError):
-                (folder / _LOCK_FILE).unlink()
-                if created:
-                    folder.rmdir()  # only if the run was refused, and left it empty
+                lock_file.unlink()
         lock.release()

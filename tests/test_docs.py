@@ -16,8 +16,8 @@ from asyfod import AsyFODTrainer
 from fsda_core import command
 from fsda_core.model_zoo import get_checkpoint_file
 from sffsda import SFFSDATrainer
-from sffsda.labelling.server import LabellingServer
 from tests.helpers import ROOT, edited_labels, fsda, instances, unavailable
+from tests.labelling_helpers import instead_of_a_person
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("projects/*/README.md")])
 # Commands with these need other machines, public data or minutes. Only their flags are checked.
@@ -81,12 +81,7 @@ def small(monkeypatch):
     monkeypatch.setattr("sffsda.source_detector.TRIAL_IMAGES", 2)
     monkeypatch.setattr(import_module("sffsda.scenes.survey"), "_MOST_IMAGES", 2)
 
-    def accept_the_drafts(server):
-        state = server.open_tab()
-        samples = [{**sample, "status": "accepted"} for sample in state["samples"][:10]]
-        server.save({**state, "change": 1, "samples": samples + state["samples"][10:]})
-
-    monkeypatch.setattr(LabellingServer, "serve_forever", accept_the_drafts)
+    instead_of_a_person(monkeypatch, lambda page: [{"status": "accepted"}] * 10)
     monkeypatch.setattr(webbrowser, "open", lambda *_, **__: True)
 
 

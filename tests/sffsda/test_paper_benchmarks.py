@@ -12,11 +12,11 @@ from fsda_core.data import load_dataset
 from fsda_core.errors import UserError
 from fsda_core.modeling import build_detector
 from sffsda import load_config
-from sffsda.labelling.server import LabellingServer
 from sffsda.paper_datasets import CLASS_NAMES
 from sffsda.restyling import stage
 from sffsda.stylegan2 import Discriminator, Gan, Generator, save_gan
 from tests.helpers import QUICK_FACTORY, ROOT, fsda, same_weights, tiny_ssd_config
+from tests.labelling_helpers import instead_of_a_person
 from tests.paper_trees import write_voc_trees
 
 FOLDER = ROOT / "projects/SFFSDA/configs/paper"
@@ -67,14 +67,12 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def stand_ins(folder, monkeypatch):
-    def draw_each_class(server):
-        state = server.open_tab()
-        boxes = [[name, 2 + 16 * i, 4, 14 + 16 * i, 28] for i, name in enumerate(state["classes"])]
-        samples = [{"status": "accepted", "boxes": boxes}] * 2 + state["samples"][2:]
-        server.save({**state, "change": 1, "samples": samples})
+    def draw_each_class(page):
+        boxes = [[name, 2 + 16 * i, 4, 14 + 16 * i, 28] for i, name in enumerate(page["classes"])]
+        return [{"status": "accepted", "boxes": boxes}] * 2
 
     monkeypatch.setenv("DETECTRON2_DATASETS", str(folder))
-    monkeypatch.setattr(LabellingServer, "serve_forever", draw_each_class)
+    instead_of_a_person(monkeypatch, draw_each_class)
     monkeypatch.setattr(stage, "Clip", RandomClip)
     monkeypatch.setattr(RandomClip, "phrases", ())
 

@@ -8,9 +8,9 @@ from fsda_tools import cli
 from fsda_core.checkpoint import load_detector
 from fsda_core.data import load_dataset
 from sffsda import LabelSet, load_gan
-from sffsda.labelling.server import LabellingServer
 from sffsda.stylegan2 import save_gan
 from tests.helpers import QUICK_FACTORY, same_weights
+from tests.labelling_helpers import instead_of_a_person
 
 GENERATOR = ("--generator", "demo-generator")
 
@@ -98,14 +98,12 @@ def test_without_a_detector_a_new_one_is_trained(finished, scenes, tmp_path):
 def test_a_persons_labels_are_waited_for_and_outlive_the_generator(scenes, tmp_path, monkeypatch):
     seen = []
 
-    def accept_some(server):
-        state = server.open_tab()
-        seen.append(state["samples"][0])
-        samples = [{**sample, "status": "accepted"} for sample in state["samples"][:6]]
-        samples[0]["boxes"] = [["car", 11, 12, 43, 44]]
-        server.save({**state, "change": 1, "samples": samples + state["samples"][6:]})
+    def accept_some(page):
+        seen.append({key: page["images"][0][key] for key in ("status", "boxes")})
+        drawn = {"status": "accepted", "boxes": [["car", 11, 12, 43, 44]]}
+        return [drawn, *[{"status": "accepted"}] * 5]
 
-    monkeypatch.setattr(LabellingServer, "serve_forever", accept_some)
+    instead_of_a_person(monkeypatch, accept_some)
     options = ("run", "--detector", "demo-ssd", *GENERATOR, "--out", tmp_path)
     factory(*options)  # neither images nor phrases: the in-domain mode
     factory(*options)

@@ -9,12 +9,13 @@ from detectron2.config import CfgNode
 from detectron2.structures import Instances
 
 from fsda_core.data.classes import find_classes, merge_classes
+from fsda_core.labelling import DRAFT, Box
 from fsda_core.log import logger
 from fsda_core.modeling import Detector
 
 from ..source_detector import SourceDetector
 from ..stylegan2 import Gan
-from .label_set import DRAFT, Box, LabelledLatent, LabelSet
+from .label_set import LabelledLatent, LabelSet
 
 _STREAM = 1  # of latents; synthesis draws others
 _CANDIDATES_PER_SAMPLE, _FEWEST_CANDIDATES = 4, 100

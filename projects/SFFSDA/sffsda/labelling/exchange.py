@@ -1,6 +1,5 @@
 """Labels as COCO, for other labelling tools."""
 
-import hashlib
 import re
 from pathlib import Path
 
@@ -9,12 +8,13 @@ from fsda_core.data.classes import merge_classes
 from fsda_core.data.dataset import annotation, objects
 from fsda_core.data.request import with_images
 from fsda_core.errors import UserError
-from fsda_core.files import require_unused
+from fsda_core.files import locked_file, require_unused
+from fsda_core.labelling import ACCEPTED, REJECTED, Box
 from fsda_core.log import logger
 
 from ..generated_set import GeneratedSet
 from ..stylegan2 import Gan
-from .label_set import ACCEPTED, REJECTED, Box, LabelledLatent, LabelSet
+from .label_set import LabelSet
 
 
 def export_labels(labels: LabelSet, gan: Gan, out: Path, overwrite: bool = False) -> Path:
@@ -25,7 +25,7 @@ def export_labels(labels: LabelSet, gan: Gan, out: Path, overwrite: bool = False
     for sample, z in zip(labels.samples, labels.z(), strict=True):
         if sample.status != REJECTED:
             boxes = [annotation(box[1:], labels.classes.index(box.name)) for box in sample.boxes]
-            exported.add(_image_name(labels, sample), z, boxes)
+            exported.add(labels.name_of(sample), z, boxes)
     return exported.finish()
 
 
@@ -36,10 +36,19 @@ def import_labels(
     Put the boxes of a COCO file into the label file `path`, whose old content is kept beside it.
     Its images become accepted, except those without a box, which were probably skipped.
     """
-    labels = LabelSet.read_for(path, gan, gan_name)
+    with locked_file(path):
+        labels = LabelSet.read_for(path, gan, gan_name)
+        imported = _with_boxes_of(coco, images, labels)
+        labels.write(path.with_suffix(f".before-import-{labels.digest()[:8]}.json"))
+        imported.write(path)
+    logger.info(f"Labels: {path} ({imported.summary()})")
+    return imported
+
+
+def _with_boxes_of(coco: Path, images: Path | None, labels: LabelSet) -> LabelSet:
     dataset = load_dataset(with_images(coco, images))
     dataset.require_boxes()
-    places = {_image_name(labels, sample): i for i, sample in enumerate(labels.samples)}
+    places = {labels.name_of(sample): i for i, sample in enumerate(labels.samples)}
     samples = [{"status": sample.status, "boxes": sample.boxes} for sample in labels.samples]
     for record in dataset.records:
         # Tools add prefixes and suffixes to a name.
@@ -60,16 +69,6 @@ def import_labels(
         samples[places[match[0]]] = {"status": ACCEPTED if boxes else REJECTED, "boxes": boxes}
     classes = merge_classes(labels.classes, dataset.box_counts())
     try:
-        imported = labels.edited(classes, samples)
+        return labels.edited(classes, samples)
     except ValueError as error:
         raise UserError(f"{coco}: {error}.") from error
-    labels.write(path.with_suffix(f".before-import-{labels.digest()[:8]}.json"))
-    imported.write(path)
-    logger.info(f"Labels: {path} ({imported.summary()})")
-    return imported
-
-
-def _image_name(labels: LabelSet, sample: LabelledLatent) -> str:
-    """A name is all that survives another tool, so it carries the generator and the latent."""
-    identity = repr((labels.generator, labels.truncation, sample.z))
-    return f"label-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"

@@ -7,30 +7,24 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
-from fsda_core.data.classes import find_classes, merge_classes, missing_classes
+from fsda_core.data.classes import missing_classes
 from fsda_core.errors import UserError, require_format, some_of
 from fsda_core.files import write_json
+from fsda_core.labelling import ACCEPTED, DRAFT, REJECTED, Box
+from fsda_core.labelling.labels import checked_boxes, checked_classes
 from fsda_core.parsing import read_json
 
 from ..stylegan2 import Gan
 
 FORMAT_VERSION = 1
-# A draft's boxes are only suggestions. "twin" ones are the source detector's, taken unreviewed.
-DRAFT, ACCEPTED, TWIN, REJECTED = STATUSES = ("draft", "accepted", "twin", "rejected")
-
-
-class Box(NamedTuple):
-    name: str
-    x0: float
-    y0: float
-    x1: float
-    y1: float
+TWIN = "twin"  # the file's word for unreviewed boxes, which the source detector found in the twin
+STATUSES = (DRAFT, ACCEPTED, TWIN, REJECTED)
 
 
 @dataclass(frozen=True)
@@ -82,19 +76,15 @@ class LabelSet:
         return labels
 
     def write(self, path: Path) -> None:
-        write_json(path, {"format_version": FORMAT_VERSION, **asdict(self)})
+        write_json(path.resolve(), {"format_version": FORMAT_VERSION, **asdict(self)})
 
     def edited(self, classes: Sequence[Any], samples: Sequence[Any]) -> "LabelSet":
         """With these classes, and each sample's `status` and `boxes`. Raises ValueError."""
-        if not isinstance(classes, list) or not all(
-            isinstance(n, str) and n.strip() for n in classes
-        ):
-            raise ValueError("the classes must be a list of names")
-        classes, edited = merge_classes(classes), []
+        classes, edited = checked_classes(classes), []
         for number, (old, new) in enumerate(zip(self.samples, samples, strict=True), start=1):
             if new["status"] not in STATUSES:
                 raise ValueError(f"sample {number}'s status must be one of {', '.join(STATUSES)}")
-            boxes = [self._checked(box, classes, number) for box in new["boxes"]]
+            boxes = checked_boxes(new["boxes"], classes, self.size, f"sample {number}")
             edited.append(replace(old, status=new["status"], boxes=boxes))
         return replace(self, classes=classes, samples=edited)
 
@@ -122,6 +112,11 @@ class LabelSet:
     def digest(self) -> str:
         return hashlib.sha256(json.dumps(asdict(self)).encode()).hexdigest()
 
+    def name_of(self, sample: LabelledLatent) -> str:
+        """A name is all that survives another tool, so it carries the generator and the latent."""
+        identity = repr((self.generator, self.truncation, sample.z))
+        return f"label-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
+
     def z(self) -> Tensor:
         return torch.tensor([sample.z for sample in self.samples])
 
@@ -134,18 +129,3 @@ class LabelSet:
             )
             for sample in self.samples
         ]
-
-    def _checked(self, box: Sequence[Any], classes: Sequence[str], number: int) -> Box:
-        name, *corners = box
-        (index,) = find_classes([str(name)], classes)
-        if index is None:
-            raise ValueError(f"sample {number} has a {name!r}, which is not among the classes")
-        if len(corners) != 4 or not all(math.isfinite(float(value)) for value in corners):
-            raise ValueError(f"sample {number}'s boxes must be [class, x0, y0, x1, y1]")
-        (x0, x1), (y0, y1) = (
-            sorted(min(max(float(value), 0.0), side) for value in corners[axis::2])
-            for axis, side in enumerate(self.size)
-        )
-        if x0 == x1 or y0 == y1:
-            raise ValueError(f"sample {number} has a box with no area inside its image")
-        return Box(classes[index], x0, y0, x1, y1)

@@ -1,8 +1,5 @@
 """`fsda factory label`."""
 
-import sys
-import threading
-import webbrowser
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,12 +8,14 @@ from detectron2.config import CfgNode
 from fsda_core.checkpoint import read_checkpoint
 from fsda_core.data.classes import merge_classes
 from fsda_core.errors import UserError, some_of
+from fsda_core.files import locked_file
+from fsda_core.labelling import DRAFT, REJECTED, serve_page
 from fsda_core.log import logger
 
 from ..stylegan2 import Gan
 from .drafts import draft_labels
-from .label_set import DRAFT, REJECTED, TWIN, LabelSet
-from .server import LabellingServer
+from .label_set import TWIN, LabelSet
+from .store import GeneratedImages
 
 _SPARES = 3  # times the wanted count, so that a person can reject freely
 
@@ -38,24 +37,18 @@ def label(
         drafts: another generator's label file, whose latents and boxes a new file starts from.
     """
     settings = cfg.SFFSDA.LABELS
-    if twin:
-        if path.exists():
+    with locked_file(path):
+        if twin and path.exists():
             raise UserError(
                 f"{path} exists, and twin labels would replace it. Choose another file."
             )
-        labels = _twin_labels(cfg, gan, gan_name)
-        labels.write(path)
-    else:
-        labels = open_labels(cfg, gan, gan_name, path, drafts)
-        with LabellingServer(labels, path, gan, settings.COUNT, settings.PORT) as server:
-            logger.info(
-                f"Label {settings.COUNT} images at this address, then press Done:\n  {server.url}\n"
-                f"Every change is saved to {path}."
-            )
-            if sys.stdout.isatty():
-                threading.Thread(target=webbrowser.open, args=[server.url], daemon=True).start()
-            server.serve_forever()
-            labels = server.labels
+        if twin:
+            labels = _twin_labels(cfg, gan, gan_name)
+            labels.write(path)
+        else:
+            store = GeneratedImages(path, open_labels(cfg, gan, gan_name, path, drafts), gan)
+            serve_page(store, settings.COUNT, settings.PORT)
+            labels = store.label_set
     logger.info(f"Labels: {path} ({labels.summary()})")
     return labels
 
@@ -64,10 +57,22 @@ def open_labels(
     cfg: CfgNode, gan: Gan, gan_name: str | Path, path: Path, drafts: Path | None = None
 ) -> LabelSet:
     """The label file `path`, which is made, or filled up with drafts, to the wanted count."""
+    with locked_file(path):
+        labels = _filled_up(cfg, gan, gan_name, path, drafts)
+        labels.write(path)
+    return labels
+
+
+def _filled_up(
+    cfg: CfgNode, gan: Gan, gan_name: str | Path, path: Path, drafts: Path | None
+) -> LabelSet:
     wanted, labels = cfg.SFFSDA.LABELS.COUNT, None
     if path.exists():
         if drafts:
-            raise UserError(f"{path} exists, and --drafts starts a new file. Choose another one.")
+            raise UserError(
+                f"{path} exists, and --drafts starts a new file. Choose another one, or leave out "
+                "--drafts to go on with it."
+            )
         labels = LabelSet.read_for(path, gan, gan_name)
     elif drafts:
         labels = _as_drafts(drafts, gan, gan_name)
@@ -82,7 +87,6 @@ def open_labels(
         classes = merge_classes(labels.classes if labels else [], new.classes)
         labels = replace(new, samples=old + [s for s in new.samples if s.z not in known])
         labels = labels.edited(classes, list(map(vars, labels.samples)))
-    labels.write(path)
     return labels
 
 
