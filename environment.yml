@@ -22,6 +22,7 @@ dependencies:
   - tqdm
   - jinja2
   - matplotlib-base
+  - font-ttf-noto-cjk
   - onnx
   - onnxscript
   - ninja

@@ -3,11 +3,12 @@ from pathlib import Path
 
 import numpy as np
 from detectron2.config import CfgNode
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from ..checkpoint import read_checkpoint
 from ..data import Dataset
 from ..evaluation import detect
+from .fonts import font_for
 from .pictures import draw_detections, save_picture
 
 BEFORE_AFTER = "before_after.jpg"
@@ -42,7 +43,7 @@ def save_before_after(
     sheet = Image.new("RGB", (count * (_TILE_SIDE + _GAP) - _GAP, len(rows) * row_height), "white")
     for index, (caption, row) in enumerate(rows.items()):
         top = index * row_height
-        ImageDraw.Draw(sheet).text((_GAP, top + _GAP), caption, "black", ImageFont.load_default(18))
+        ImageDraw.Draw(sheet).text((_GAP, top + _GAP), caption, "black", font_for(caption, 18))
         for column, tile in enumerate(row):
             sheet.paste(tile, (column * (_TILE_SIDE + _GAP), top + _CAPTION_HEIGHT))
     save_picture(sheet, path)

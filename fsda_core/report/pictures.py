@@ -1,16 +1,18 @@
 import colorsys
 import math
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 from detectron2.structures import Boxes, Instances
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
 from ..data import Dataset
 from ..data.dataset import Record, objects
 from ..data.images import read_image
 from ..files import atomic_write
+from .fonts import font_for
 
 _GAP = 2
 _DOT = 6  # pixels
@@ -36,26 +38,25 @@ def draw_detections(
     canvas, corners = ImageDraw.Draw(picture), corners * scale
     # Thin enough for the objects to show.
     typical = Boxes(corners).area().sqrt().median().item() if len(corners) else 0
-    font = ImageFont.load_default(max(11, min(max(picture.size) // 55, int(typical))))
+    font_size = max(11, min(max(picture.size) // 55, int(typical)))
     line = max(1, min(max(2, max(picture.size) // 400), int(typical / 12)))
-    names = [classes[index] for index in detections.pred_classes]
+    # Composed, since macOS stores an accent apart from its letter.
+    names = [unicodedata.normalize("NFC", classes[index]) for index in detections.pred_classes]
+    fonts = [font_for(name, font_size) for name in names]
     if detections.has("scores"):
         names = [
             f"{name} {score:.2f}" for name, score in zip(names, detections.scores, strict=True)
         ]
-    fields = (
-        corners.tolist(),
-        detections.pred_classes.tolist(),
-        names,
-    )
+    fields = corners.tolist(), detections.pred_classes.tolist(), names, fonts
     # The best detection is drawn last, on top.
-    for box, index, text in reversed(list(zip(*fields, strict=True))):
+    for box, index, text, font in reversed(list(zip(*fields, strict=True))):
         colour = _colour(index)
         canvas.rectangle(box, outline=colour, width=line)
-        _, _, width, height = canvas.textbbox((0, 0), text, font)
+        _, top, width, bottom = canvas.textbbox((0, 0), text, font)
+        height = bottom - top + 2
         x, y = max(0, min(box[0], picture.width - width - 4)), max(0, box[1] - height - 2)
         canvas.rectangle((x, y, x + width + 4, y + height + 2), fill=colour)
-        canvas.text((x + 2, y), text, "black", font)
+        canvas.text((x + 2, y + 2 - top), text, "black", font)
     return picture
 
 

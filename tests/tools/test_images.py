@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+import unicodedata
 
 import cv2
 import imagecodecs
@@ -326,3 +327,20 @@ def test_a_training_set_has_one_range_from_all_its_images(day_and_night):
     records = load_dataset(day_and_night, Role.SHOTS).records
     dark, bright = (read_image(record).mean() for record in records[:2])
     assert bright == pytest.approx(16 * dark, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    "names", [("é", "ü"), ("ł", "ő"), ("猫", "犬"), ("ねこ", "いぬ"), ("차", "개"), ("ж", "λ")]
+)
+def test_class_names_are_drawn_in_their_own_letters(tmp_path, names, caplog):
+    """A font draws all the letters that it lacks as the same box."""
+    (folder := tmp_path / "set").mkdir()
+    Image.fromarray(PICTURE).save(folder / "a.png")
+    (folder / "a.txt").write_text("0 0.5 0.5 0.4 0.4")
+    sheets = []
+    for index, name in enumerate([*names, unicodedata.normalize("NFD", names[0])]):
+        (folder / "classes.txt").write_text(name, "utf-8")
+        fsda("data", "check", folder, "--sheet", sheet := tmp_path / f"{index}.png")
+        sheets.append(Image.open(sheet).tobytes())
+    assert sheets[2] == sheets[0] != sheets[1]
+    assert "No font" not in caplog.text
