@@ -83,7 +83,7 @@ def _spellings(
     """Each name's class. Names that differ by case are one, unless some file has both."""
     if not (alike := differing_by_case(names)):
         return {name: name for name in names}
-    by_file = defaultdict(set)
+    by_file = defaultdict[str, set[str]](set)
     for entry in labels.entries:
         by_file[entry.label_file] |= {box.name for box in entry.boxes}
     declared = differing_by_case(labels.classes) | differing_by_case(class_map.targets)

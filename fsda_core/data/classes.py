@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 
 
 def class_key(name: str) -> str:
-    """What makes two names alike."""
-    return _plain(name).casefold()
+    """What makes two names alike: case, letters' width and outer spaces do not count."""
+    return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 def differing_by_case(names: Iterable[str]) -> set[str]:

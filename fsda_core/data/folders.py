@@ -103,7 +103,7 @@ class Listings:
         if file := self.file(folder, name):
             return file
         folder, stems = self._list(folder)
-        names = stems.get(name_key(name)) or stems.get(name_key(image_stem(name)), ())
+        names = stems.get(name_key(name)) or stems.get(name_key(image_stem(name)), [])
         return _only(folder, name, [n for n in names if is_image(os.path.join(folder, n))])
 
     def images(self, folder: str) -> list[str]:

@@ -61,7 +61,8 @@ class Request:
         )
         if images and not images.is_dir():
             raise UserError(f"The image folder {images} does not exist.")
-        return cls(path.absolute(), role, images, problems=problems, **options)
+        split, fog = options.get("split", ""), options.get("fog", "")
+        return cls(path.absolute(), role, images, split, fog, problems)
 
     def choose_splits(self, available: Collection[str]) -> list[str]:
         """Those that the option or the role asks for."""

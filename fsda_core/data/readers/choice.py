@@ -128,7 +128,7 @@ def _in_splits(
 
 def _split_of(request: Request, folder: Path, file: Path, by_name: bool = False) -> str:
     """A subfolder such as `val`, or a word in a name such as `instances_val2017.json`."""
-    words = [*file.parts[len(folder.parts) : -1], *(re.split(r"[_.-]", file.stem) * by_name)]
+    words = [*file.parts[len(folder.parts) : -1], *(re.findall(r"[^_.-]+", file.stem) * by_name)]
     asked = [word for word in words if word.lower() == request.split.lower()]
     return next(iter(asked or filter(split_kind, words)), "")
 

@@ -17,7 +17,10 @@ def read_each(
     entries = []
     for file in files:
         with request.problems.at(file):
-            entries.append(entry := Entry() if is_blank(file) else read(file))
+            blank = is_blank(file)
+            if blank and file.suffix.lower() != ".txt":  # no tool writes those, but a failure may
+                request.problems.tally("took {} empty files to mean no objects", file.name)
+            entries.append(entry := Entry() if blank else read(file))
             entry.label_file = str(file)
             entry.name = name_within(root, os.path.splitext(file)[0])
     folders = [

@@ -33,7 +33,7 @@ def label_files(folder: Path, files: Sequence[Path]) -> tuple[dict[Path, str], l
     The label files with their formats, and the files that may be labels and will not be read. All
     files of a suffix count as its first few do, damaged ones too.
     """
-    by_suffix, depth = defaultdict(list), len(folder.parts)
+    by_suffix, depth = defaultdict[str, list[Path]](list), len(folder.parts)
     images = {(file.parent, file.stem) for file in files if is_image(file)}
     stems = {stem for _, stem in images}
     for file in files:

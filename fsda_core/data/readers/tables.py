@@ -39,6 +39,7 @@ _TOP_LEFTS = ("xmin ymin", "left top", "bboxx bboxy", "x y")
 _SIZES = ("bboxwidth bboxheight", "boxwidth boxheight", "bboxw bboxh", "w h", "width height")
 _LAYOUTS = (*_OUTLINES, *(f"{at} {size}" for at in _CENTRES + _TOP_LEFTS for size in _SIZES))
 _LINES_BEFORE_HEADER = 20
+_THOUSANDS = re.compile(r"[1-9]\d?([.,])\d{3}")
 
 
 class _Table(NamedTuple):
@@ -46,8 +47,8 @@ class _Table(NamedTuple):
     columns: dict[str, int]  # by the keys of `_HEADINGS`
     layout: str
     box_columns: list[int]
-    delimiter: str
-    rows: Iterator[tuple[int, list[str]]]  # each with its line's number
+    unclear_marks: str  # `.` and `,`, as far as the file may use them for thousands
+    rows: list[tuple[int, list[str]]]  # each with its line's number
 
 
 def is_table(path: Path) -> bool:
@@ -109,8 +110,11 @@ def _find_table(path: Path) -> _Table | None:
                 raise UserError(f"{path} has the column {twice[0]} twice. Remove one.")
             columns = {role: keys.index(key) for role, key in used.items()}
             box = [keys.index(key) for key in layout.split()]
-            body = ((line, row) for line, row in rows if row != headings)  # files joined end to end
-            return _Table(headings, columns, layout, box, delimiter, body)
+            body = [(line, row) for line, row in rows if row != headings]  # files joined end to end
+            cells = (row[index] for _, row in body for index in box if index < len(row))
+            decimals = {mark for cell in cells if not _THOUSANDS.fullmatch(cell) for mark in cell}
+            marks = "".join({",", "."} - decimals - {"," if delimiter == ";" else "."})
+            return _Table(headings, columns, layout, box, marks, body)
     return None
 
 
@@ -133,7 +137,6 @@ def _corners(table: _Table, row: list[str]) -> list[float]:
 
 
 def _pixels(table: _Table, cell: str) -> float:
-    """Where the comma separates cells, it is not the locale's decimal mark."""
-    if table.delimiter == "," and re.fullmatch(r"[1-9]\d?,\d{3}", cell):
-        raise ValueError(f"the comma in {cell} could mark thousands or decimals")
+    if (match := _THOUSANDS.fullmatch(cell)) and match[1] in table.unclear_marks:
+        raise ValueError(f"the {match[1]!r} in {cell} could mark thousands or decimals")
     return number(cell)

@@ -1,6 +1,7 @@
 """The files that say which images make up a YOLO set: a data.yaml, Darknet's .data, or a list."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import takewhile
@@ -17,7 +18,10 @@ from .sniffing import is_aside
 from .yolo import read_yolo
 from .yolo_names import Legend, Legends, read_names, read_settings
 
-_NOT_SPLITS = ("path", "names", "download", "backup", "results", "labels")
+_NOT_SPLITS = (
+    *("path", "names", "nc", "task", "kpt_shape", "flip_idx", "channels", "download"),
+    *("backup", "results", "labels"),  # Darknet's
+)
 
 
 def read_yolo_list(request: Request, path: Path) -> Labels:
@@ -31,8 +35,8 @@ def read_data_yaml(request: Request, path: Path) -> Labels:
 
 
 def read_darknet(request: Request, path: Path) -> Labels:
-    pairs = (line.partition("=") for _, line in read_lines(path) if line[0] not in "#;")
-    settings = {key.strip(): value.strip() for key, _, value in pairs}
+    pairs = (re.split(r"(?:^|\s)[#;]", line)[0].partition("=") for _, line in read_lines(path))
+    settings = {key.strip(): value.strip(" \t\"'") for key, _, value in pairs}
     if not settings.get("names"):
         raise UserError(f"{path} is not a Darknet .data file: it has no 'names = FILE'.")
     # By its bare name, so that the file cannot have any other on this machine read as class names.
