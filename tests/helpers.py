@@ -56,8 +56,18 @@ def shared(relative):
     return path
 
 
+def as_typed(*arguments):
+    """A test varies a command by adding a flag again, which here replaces the earlier one."""
+    words = list(map(str, arguments))
+    for word in [word for word in words if word.startswith("--")]:
+        if words.count(word) > 1:
+            place = words.index(word)
+            del words[place : place + (1 if word in ("--resume", "--compare") else 2)]
+    return words
+
+
 def fsda(*arguments):
-    main([str(argument) for argument in arguments])
+    main(as_typed(*arguments))
 
 
 def error_of(*arguments):

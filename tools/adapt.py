@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from fsda_tools.arguments import add_launch_flags, pop_launch_flags
+from fsda_tools.arguments import Parser, add_launch_flags, pop_launch_flags
 
 from fsda_core.command import command
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="fsda adapt",
         description=__doc__,
         epilog="DATA is a label file or folder, or a name registered with Detectron2. To name the "

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from fsda_tools.arguments import Parser
+
 from fsda_core.command import command
 from fsda_core.errors import UserError
 from fsda_core.files import require_new, write_json, write_text
@@ -14,7 +16,7 @@ from fsda_core.log import logger
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="fsda benchmark", description=__doc__)
+    parser = Parser(prog="fsda benchmark", description=__doc__)
     kinds = parser.add_subparsers(dest="kind", required=True)
 
     def kind(name: str, summary: str) -> Any:

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from fsda_tools.arguments import Parser
+
 from fsda_core.command import command
 
 
@@ -17,13 +19,13 @@ def parse(argv: Sequence[str]) -> tuple[str, argparse.Namespace]:
         "convert": "write the labels as COCO JSON",
         "shots": "draw a few images that cover the classes, and write them and the rest as COCO",
     }
-    parser = argparse.ArgumentParser(prog="fsda data", description=__doc__)
+    parser = Parser(prog="fsda data", description=__doc__)
     actions = parser.add_subparsers(dest="action", required=True)
     for name, summary in summaries.items():
         actions.add_parser(name, help=summary, add_help=False)
     action = parser.parse_args(argv[:1]).action
 
-    parser = argparse.ArgumentParser(f"fsda data {action}", description=summaries[action])
+    parser = Parser(f"fsda data {action}", description=summaries[action])
     add: Any = parser.add_argument
     add("data", metavar="DATA", help="a label file or folder, or a registered name")
     if action == "check":

@@ -1,15 +1,16 @@
 #!/usr/bin/env python
 """Draw street scenes, and adapt a detector of clear ones to fog from eight images."""
 
-import argparse
 from importlib import import_module
 from pathlib import Path
+
+from fsda_tools.arguments import Parser
 
 from fsda_core.command import command
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = Parser(description=__doc__)
     kind = parser.add_mutually_exclusive_group().add_argument
     kind("--factory", action="store_true", help="with SF-FSDA instead of AsyFOD")
     kind(

@@ -1,16 +1,15 @@
 #!/usr/bin/env python
 """Write a detector as an ONNX file that takes an image and gives the boxes of `fsda predict`."""
 
-import argparse
 from collections.abc import Sequence
 
-from fsda_tools.arguments import add_prediction_flags
+from fsda_tools.arguments import Parser, add_prediction_flags
 
 from fsda_core.command import command
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="fsda export", description=__doc__)
+    parser = Parser(prog="fsda export", description=__doc__)
     parser.add_argument("model", metavar="MODEL", help="an fsda, YOLOv5 or SSD checkpoint")
     parser.add_argument("out", metavar="OUT.onnx", help="a new file")
     add_prediction_flags(parser)

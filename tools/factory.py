@@ -3,14 +3,14 @@
 
 import argparse
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fsda_tools.arguments import add_launch_flags, pop_launch_flags
+from fsda_tools.arguments import Parser, add_launch_flags, pop_launch_flags
 
 from fsda_core.command import command
 from fsda_core.errors import UserError
@@ -131,14 +131,14 @@ _STAGES: dict[str, tuple[str, str, dict[str, str]]] = {
 
 
 def parse(argv: Sequence[str]) -> tuple[str, Namespace]:
-    parser = ArgumentParser(prog="fsda factory", description=__doc__)
+    parser = Parser(prog="fsda factory", description=__doc__)
     stages = parser.add_subparsers(dest="stage", required=True, metavar="STAGE")
     for name, (summary, _, _) in _STAGES.items():
         stages.add_parser(name, help=summary, add_help=False)
     stage = parser.parse_args(argv[:1]).stage
 
     summary, names, keys = _STAGES[stage]
-    parser = ArgumentParser(f"fsda factory {stage}", description=summary, allow_abbrev=False)
+    parser = Parser(f"fsda factory {stage}", description=summary, allow_abbrev=False)
     for name in (*names.split(), "--seed", "--config-file"):
         required: dict[str, Any] = {"required": True} if (stage, name) in _REQUIRED else {}
         parser.add_argument(name, **_ARGUMENTS[name] | required)

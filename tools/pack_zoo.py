@@ -1,14 +1,15 @@
 #!/usr/bin/env python
 """Store a trained model as an entry of the model zoo, in float16 to halve its size."""
 
-import argparse
 from pathlib import Path
+
+from fsda_tools.arguments import Parser
 
 from fsda_core.command import command
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = Parser(description=__doc__)
     parser.add_argument("file", type=Path, metavar="FILE", help="one of our checkpoints")
     parser.add_argument("name", metavar="NAME", help="the entry to replace")
     args = parser.parse_args()

@@ -1,18 +1,17 @@
 #!/usr/bin/env python
 """Detect objects, and write predictions.json (COCO results format) and drawn pictures."""
 
-import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from fsda_tools.arguments import add_prediction_flags
+from fsda_tools.arguments import Parser, add_prediction_flags
 
 from fsda_core.command import command
 from fsda_core.files import locked
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="fsda predict", description=__doc__)
+    parser = Parser(prog="fsda predict", description=__doc__)
     add = parser.add_argument
     add("model", metavar="MODEL", help="an fsda, YOLOv5, SSD or Detectron2 checkpoint")
     add("images", metavar="INPUT", help="an image, a folder, a label file or a registered name")

@@ -1,14 +1,15 @@
 #!/usr/bin/env python
 """Pick the target images most worth labelling, and write them with the detector's boxes."""
 
-import argparse
 from collections.abc import Sequence
+
+from fsda_tools.arguments import Parser
 
 from fsda_core.command import command
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="fsda suggest", description=__doc__)
+    parser = Parser(prog="fsda suggest", description=__doc__)
     add = parser.add_argument
     add("model", metavar="MODEL", help="the source detector")
     add("images", metavar="IMAGES", help="a folder of target images, or DATA")

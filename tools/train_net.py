@@ -1,11 +1,13 @@
 #!/usr/bin/env python
 """Train or evaluate one config. The same as `fsda train`."""
 
-from argparse import Namespace
+from argparse import REMAINDER, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from fsda_tools.arguments import Parser, add_launch_flags, pop_launch_flags
 
 from fsda_core.command import command
 
@@ -21,21 +23,22 @@ examples:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    # The flags of Detectron2's `default_argument_parser`.
+    parser = Parser("fsda train", epilog=EXAMPLES, formatter_class=RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add("--config-file", default="", metavar="FILE", help="config keys, as YAML")
+    add("--resume", action="store_true", help="continue the run in OUTPUT_DIR, if there is one")
+    add("--eval-only", action="store_true", help="score MODEL.WEIGHTS on DATASETS.TEST")
+    add_launch_flags(parser)
+    add("opts", nargs=REMAINDER, metavar="KEY VALUE", help="config keys, after all flags")
+    args = parser.parse_args(argv)
+    if not (args.eval_only or args.config_file):
+        parser.error("training needs --config-file")
+    layout = pop_launch_flags(vars(args))
     with command():
-        from detectron2.engine import default_argument_parser
-
         from fsda_core.engine import launch
 
-        parser = default_argument_parser(EXAMPLES)
-        parser.prog = "fsda train"
-        args = parser.parse_args(argv)
-        if not (args.eval_only or args.config_file):
-            parser.error("training needs --config-file")
-        # The default is one port for all runs of a user.
-        if args.num_machines == 1 and args.dist_url == parser.get_default("dist_url"):
-            args.dist_url = "auto"
-        machines = (args.num_machines, args.machine_rank, args.dist_url)
-        launch(partial(evaluate if args.eval_only else train, args), args.num_gpus, *machines)
+        launch(partial(evaluate if args.eval_only else train, args), *layout)
 
 
 def trainer_type(args: Namespace) -> "type[Trainer]":

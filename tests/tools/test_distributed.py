@@ -17,7 +17,7 @@ from detectron2.utils.events import EventStorage
 from asyfod import AsyFOD, AsyFODTrainer
 from fsda_core.data import load_dataset
 from fsda_core.engine import evaluate_checkpoint
-from tests.helpers import TINY_BATCH, same_weights, tiny_detector
+from tests.helpers import TINY_BATCH, as_typed, same_weights, tiny_detector
 
 SCRIPT = Path(__file__).with_name("distributed_script.py")
 
@@ -39,7 +39,7 @@ def start(scenes, source_run):
         ]
         environment = os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
         return subprocess.Popen(
-            list(map(str, arguments)), env=environment, stderr=subprocess.PIPE, text=True
+            as_typed(*arguments), env=environment, stderr=subprocess.PIPE, text=True
         )
 
     return start

@@ -9,14 +9,14 @@ from fsda_core.checkpoint import load_detector
 from fsda_core.data import load_dataset
 from sffsda import LabelSet, load_gan
 from sffsda.stylegan2 import save_gan
-from tests.helpers import QUICK_FACTORY, same_weights
+from tests.helpers import QUICK_FACTORY, fsda, same_weights
 from tests.labelling_helpers import instead_of_a_person
 
 GENERATOR = ("--generator", "demo-generator")
 
 
 def factory(*arguments, overrides=()):
-    cli.main(["factory", *map(str, arguments), *QUICK_FACTORY, *map(str, overrides)])
+    fsda("factory", *arguments, *QUICK_FACTORY, *overrides)
 
 
 def run_arguments(scenes):

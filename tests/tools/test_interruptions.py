@@ -15,7 +15,15 @@ from fsda_core.checkpoint import read_checkpoint
 from fsda_core.engine.step import TrainingStep
 from sffsda.label_head.trainer import HeadTrainer
 from sffsda.restyling.trainer import RestylingTrainer
-from tests.helpers import QUICK_FACTORY, TINY_BATCH, TINY_MODEL, faster_rcnn_run, fsda, same_weights
+from tests.helpers import (
+    QUICK_FACTORY,
+    TINY_BATCH,
+    TINY_MODEL,
+    as_typed,
+    faster_rcnn_run,
+    fsda,
+    same_weights,
+)
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -76,7 +84,7 @@ def sending(number):
 @pytest.mark.skipif(sys.platform != "linux", reason="forks a process that has loaded torch")
 def test_twenty_kills_at_random_moments_change_no_weight(adapt, tmp_path):
     options = "--source-steps", 30, "--steps", 10, "--folds", 2, "SOLVER.CHECKPOINT_PERIOD", 2
-    command = [sys.executable, "-c", KILLER, *map(str, [*adapt, *options])]
+    command = [sys.executable, "-c", KILLER, *as_typed(*adapt, *options)]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
     killed, finished, status = map(int, result.stdout.split()[-3:])
     assert (killed + finished, status) == (20, 0), result.stderr
