@@ -45,8 +45,10 @@ def source_run(scenes, tmp_path_factory):
 @pytest.fixture
 def no_report(monkeypatch):
     """For tests of training that repeat a command: the report is most of a tiny run's time."""
-    for module in ("asyfod.adaptation", "sffsda.factory"):
-        monkeypatch.setattr(f"{module}.report", lambda *_: {})
+    for module in ("fsda_core.adaptation.command", "sffsda.factory"):
+        monkeypatch.setattr(f"{module}.conclude", lambda *_: {})
+    for sections in ("asyfod.adaptation.instance_sections", "sffsda.factory.data_sections"):
+        monkeypatch.setattr(sections, lambda *_: [])
 
 
 @pytest.fixture(scope="module")

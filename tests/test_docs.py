@@ -75,7 +75,7 @@ def small(monkeypatch):
 
         monkeypatch.setattr(trainer, "check_config", staticmethod(check_config))
 
-    monkeypatch.setattr("asyfod.adaptation.DEFAULT_FOLDS", 2)
+    monkeypatch.setattr("fsda_core.adaptation.command.DEFAULT_FOLDS", 2)
     monkeypatch.setattr("asyfod.views._MOST_IMAGES", 4)
     monkeypatch.setattr("sffsda.labelling.drafts._FEWEST_CANDIDATES", 1)
     monkeypatch.setattr("sffsda.source_detector.TRIAL_IMAGES", 2)

@@ -12,11 +12,11 @@ from detectron2.config import CfgNode
 from ..config.machine import training_dtype
 from ..data import Dataset
 from ..data.dataset import Record
+from ..engine.stages import Stages, Trained
 from ..errors import UserError, some_of
-from ..evaluation import Scores
 from ..files import locked, require_unused, write_json, write_text
 from ..log import logger
-from ..parsing import read_lines
+from ..parsing import read_json, read_lines
 from .accuracy_table import FORMAT_VERSION, accuracy_table
 from .plan import Plan
 from .timing import describe_machine
@@ -64,14 +64,21 @@ def run_plans(plans: Sequence[Plan], out: Path, commands: Mapping[str, RunLister
             _run_plan(plan, runs, out)
 
 
-def run_result(cfg: CfgNode, scores: Scores, run_folder: Path | None) -> dict[str, Any]:
-    """What the raw results say of a model that has just been scored."""
-    machine = describe_machine(torch.device(cfg.MODEL.DEVICE))
-    return {
-        "scores": {key: round(value, 3) for key, value in scores.items()},
-        "seconds": round(_training_seconds(run_folder), 1) if run_folder else 0.0,
-        "machine": f"{machine}, {str(training_dtype(cfg)).removeprefix('torch.')}",
-    }
+def run_result(stages: Stages, cfg: CfgNode, trained: Trained) -> dict[str, Any]:
+    """What the raw results say of a model. It is a stage, so the machine stays the first one."""
+    run = trained.model.parent if trained.model.is_relative_to(stages.root) else None
+    scores = {key: round(value, 3) for key, value in (trained.scores or {}).items()}
+    inputs = {"scores": scores, "folder": run and run.name}
+
+    def work(folder: Path) -> None:
+        machine = describe_machine(torch.device(cfg.MODEL.DEVICE))
+        result = {
+            "seconds": round(_training_seconds(run), 1) if run else 0.0,
+            "machine": f"{machine}, {str(training_dtype(cfg)).removeprefix('torch.')}",
+        }
+        write_json(folder / "result.json", inputs | result)
+
+    return read_json(stages.run("result", inputs, "result.json", work))
 
 
 def _require_score(plan: Plan, test: Dataset) -> None:

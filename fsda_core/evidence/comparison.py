@@ -19,8 +19,9 @@ from ..evaluation import Scores, coco_scores, detect
 from ..evaluation.coco import read_results
 from .matches import match
 
-# The method that is the detector before any adaptation.
-SOURCE_ONLY = "source-only"
+# The rows that are not adapted, and what a sentence calls each.
+SOURCE_ONLY, START = "source-only", "start"
+BASELINES = {SOURCE_ONLY: "the source detector", START: "the starting detector"}
 CONFIDENCE = 0.9
 _RESAMPLES = 200
 
@@ -74,6 +75,9 @@ class Comparison:
             * np.array([[c.precisions(w).mean(1) for c in classes.values()] for w in weights])
             for method, classes in self.matches.items()
         }
+        # The row to beat.
+        rivals = (row for row in BASELINES if row in contenders)
+        self.baseline = max(rivals, key=lambda row: self.score(row).value, default="")
 
     def detect(
         self, method: str, indices: Sequence[int], threshold: float | None = None
@@ -100,9 +104,11 @@ class Comparison:
         """`key` is "AP" or "AP50", of all classes or of the one called `name`."""
         return self._interval(self._resampled(method, key, name), lowest=0)
 
-    def gain(self, method: str, key: str = "AP", name: str | None = None) -> Interval:
-        """Over the source detector, on the same resamples."""
-        after, before = (self._resampled(row, key, name) for row in (method, SOURCE_ONLY))
+    def gain(
+        self, method: str, key: str = "AP", name: str | None = None, over: str | None = None
+    ) -> Interval:
+        """By default over the baseline. Both rows get the same resamples."""
+        after, before = (self._resampled(row, key, name) for row in (method, over or self.baseline))
         return self._interval(after - before, lowest=-100)
 
     def samples_of_classes(self) -> dict[str, int]:

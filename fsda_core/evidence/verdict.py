@@ -1,7 +1,8 @@
 from dataclasses import dataclass
+from functools import partial
 from statistics import median_low
 
-from .comparison import CONFIDENCE, Comparison, Interval
+from .comparison import BASELINES, CONFIDENCE, SOURCE_ONLY, Comparison, Interval
 
 _FEWEST_SAMPLES = 3
 _NEGLIGIBLE = 1.0  # AP
@@ -15,6 +16,7 @@ class Verdict:
     headline: str
     reason: str
     gain: Interval | None = None
+    baseline: str = SOURCE_ONLY  # the row that the gain is over
 
     def __str__(self) -> str:
         return f"{self.headline} {self.reason}"
@@ -30,7 +32,8 @@ def judge(
     """
     gain, count = comparison.gain(method), len(comparison.dataset.records)
     value, low, high = gain
-    reason = f"{method} scores {value:+.1f} AP against the source detector"
+    verdict = partial(Verdict, gain=gain, baseline=comparison.baseline)
+    reason = f"{method} scores {value:+.1f} AP against {BASELINES[comparison.baseline]}"
     if low is not None:
         reason += f" ({CONFIDENCE:.0%} interval: {low:+.1f} to {high:+.1f})"
     reason += (
@@ -45,15 +48,15 @@ def judge(
     if low is None or high is None or samples < _FEWEST_SAMPLES or typical < 2:
         headline = f"The {'shots' if estimated else 'test images'} are too few to tell."
         advice = "Do not rely on it: label at least three different images of each class."
-        return Verdict("too-few", headline, f"{reason} {advice}", gain)
-    if low > max(0, source_gain):
-        return Verdict("helped", "Adaptation helped.", reason, gain)
+        return verdict("too-few", headline, f"{reason} {advice}")
+    if low > 0 and (comparison.gain(method, over=SOURCE_ONLY).low or 0) > source_gain:
+        return verdict("helped", "Adaptation helped.", reason)
     if low > 0:
         headline = "The shots may have added nothing."
         doubt = f"Source images gain {source_gain:.1f} too, so longer training may be all there is."
-        return Verdict("unclear", headline, f"{reason} {doubt}", gain)
+        return verdict("unclear", headline, f"{reason} {doubt}")
     if high < 0:
-        return Verdict("harmed", "Adaptation did harm. Keep the source detector.", reason, gain)
+        return verdict("harmed", "Adaptation did harm.", reason)
     if value < _NEGLIGIBLE:
-        return Verdict("unclear", "Adaptation does not seem to help.", reason, gain)
-    return Verdict("unclear", "The gain cannot be told from noise.", reason, gain)
+        return verdict("unclear", "Adaptation does not seem to help.", reason)
+    return verdict("unclear", "The gain cannot be told from noise.", reason)

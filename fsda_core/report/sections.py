@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..checkpoint import read_checkpoint
-from ..evidence import CONFIDENCE, SOURCE_ONLY, Comparison, Interval
+from ..evidence import CONFIDENCE, Comparison, Interval
 from ..evidence.matches import RECALLS, ClassMatches, match
 from ..parsing import read_lines
 from .charts import line_chart
@@ -23,20 +23,20 @@ _PICTURE_SIDE = 420
 
 
 def score_section(title: str, introduction: str, comparison: Comparison, method: str) -> Section:
-    methods, gains = list(comparison.contenders), SOURCE_ONLY in comparison.contenders
+    methods, gains = list(comparison.contenders), bool(baseline := comparison.baseline)
     by_method = [
         [row, *(_shown(comparison.score(row, key)) for key in ("AP", "AP50"))] for row in methods
     ]
     for cells, row in zip(by_method, methods, strict=True):
         if gains:
-            cells.insert(1, "" if row == SOURCE_ONLY else _shown(comparison.gain(row), "+"))
+            cells.insert(1, "" if row == baseline else _shown(comparison.gain(row), "+"))
     samples, by_class = comparison.samples_of_classes(), []
     for name, boxes in comparison.dataset.scored_counts().items():
         scores = [(comparison.gain(method, "AP", name), "+")] if gains else []
         scores += [(comparison.score(row, "AP", name), "") for row in methods]
         cells = [_shown(score, sign, sure=samples[name] > 1) for score, sign in scores]
         by_class.append([name, str(boxes), *cells])
-    gain = ["AP gain"] * gains
+    gain = [f"AP gain over {baseline}"] * gains
     return Section(
         title,
         [
@@ -78,7 +78,7 @@ def picture_section(comparison: Comparison, method: str, model: Path) -> Section
     spread = np.unique(np.linspace(0, len(dataset.records) - 1, _EXAMPLES).astype(int)).tolist()
     spread = [index for index in spread if index not in worst]
     found = {}
-    for row in (SOURCE_ONLY, method):
+    for row in (comparison.baseline, method):
         if contender := comparison.contenders.get(row):
             own = threshold if row == method else read_checkpoint(contender.models[0]).threshold
             boxes = comparison.detect(row, indices := [*spread, *worst], own)

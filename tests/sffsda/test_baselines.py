@@ -6,10 +6,11 @@ import torch
 from fsda_core.checkpoint import load_detector
 from fsda_core.data import load_dataset
 from fsda_core.data.images import read_image
-from sffsda import baselines
+from fsda_core.engine.stages import Stages
+from sffsda import Guidance
+from sffsda.baselines import methods
 from sffsda.batch_statistics import batch_norms, blend_statistics
-from sffsda.pipeline import Pipeline
-from sffsda.stages import Stages
+from sffsda.chain import FactoryChain
 from tests.helpers import factory_config, faster_rcnn_run
 
 CPU = ["MODEL.DEVICE", "cpu"]
@@ -40,8 +41,8 @@ def test_the_statistics_are_those_of_torchs_training_mode(name, scenes):
 
 
 def test_a_baseline_with_nothing_to_work_with_gives_no_model(scenes, tmp_path):
-    targets, stages = load_dataset(scenes.shots), Stages(tmp_path / "run")
+    targets, stages = Guidance.load(scenes.shots), Stages(tmp_path / "run")
     unsure = factory_config("demo-ssd", "SFFSDA.SCENES.SCORE_THRESH", 1)
-    assert baselines.self_training(Pipeline(unsure, stages), targets) is None
+    assert methods.self_training(FactoryChain(unsure, stages, "", targets)) is None
     frozen = factory_config(faster_rcnn_run(tmp_path).MODEL.WEIGHTS)
-    assert baselines.batch_norm(Pipeline(frozen, stages), targets) is None
+    assert methods.batch_norm(FactoryChain(frozen, stages, "", targets)) is None

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
+from fsda_core.engine.stages import Stages
 from sffsda import Guidance, LabelSet, adapt_generator, load_config, load_gan, load_head
-from sffsda.pipeline import Pipeline
-from sffsda.stages import Stages
+from sffsda.chain import FactoryChain
 from tests.helpers import FIXTURES
 
 FORMAT_1 = FIXTURES / "factory_format_1"
@@ -32,7 +32,7 @@ def test_a_run_of_format_1_is_not_repeated_and_resumes(tmp_path, caplog):
         Guidance.load(folder / "target"),
     )
     start = load_gan(folder / "start.pth")
-    saved = load_gan(Pipeline(cfg, Stages(folder / "run")).adapt(start, guidance))
+    saved = FactoryChain(cfg, Stages(folder / "run"), folder / "start.pth", guidance).gan
     assert "adapt: already done" in caplog.text
     resumed = adapt_generator(cfg, start, guidance, folder / "run/adapt", resume=True)
     assert load_gan(resumed).identity() == saved.identity()

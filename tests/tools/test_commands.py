@@ -59,7 +59,7 @@ def compared(data, source_run, tmp_path_factory):
 def test_adapt_compares_methods_that_differ_only_in_their_own_keys(compared):
     out, _ = compared
     results = read(out / "results.json")
-    assert list(results) == ["source-only", "asyfod", "finetune", "joint", "acrofod"]
+    assert list(results) == ["start", "source-only", "asyfod", "finetune", "joint", "acrofod"]
     assert all(0 < scores["AP"] < scores["AP50"] <= 100 for scores in results.values())
     assert Image.open(out / "before_after.jpg").width > 1000
 
@@ -93,7 +93,7 @@ def test_adapt_again_is_refused_and_resume_repeats_nothing(compared, capsys):
     assert read(out / "results.json") == results
     capsys.readouterr()
     fsda(*(word for word in command if word != "--compare"), "--resume")
-    assert capsys.readouterr().out.count("is already trained") == 5
+    assert capsys.readouterr().out.count("is already trained") == 6
     assert read(out / "results.json") == results
 
 
@@ -190,7 +190,6 @@ def test_bad_data_stops_adapt_before_it_writes(data, tmp_path, flag, edit, messa
         (["--weights", "gone.pt"], "gone.pt does not exist"),
         (["--weights", __file__], "not a checkpoint that"),
         (["--weights", "a.pt", "--source-model", "b.pt"], "skips source training"),
-        (["--source-model", "demo-ssd"], "of the kind SSD, and `fsda adapt` trains YOLOv5"),
         (["--method", "best"], "Choose one of asyfod"),
         (["--steps", "-1"], "SOLVER.MAX_ITER must be at least 0"),
         (["ASYFOD.DIVISION.ESTIMATOR", "svm"], "one of 'l2', 'kmeans', 'gmm'"),

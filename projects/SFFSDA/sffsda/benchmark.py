@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -13,35 +13,27 @@ from fsda_core.benchmark import derived_sets
 from fsda_core.benchmark.plan import Pair, Plan, Row
 from fsda_core.benchmark.runs import Run, run_result
 from fsda_core.checkpoint import read_checkpoint
-from fsda_core.config import as_overrides, flatten
+from fsda_core.config import as_overrides
 from fsda_core.data import Dataset
 from fsda_core.data.overlap import require_disjoint
-from fsda_core.engine import RunData, run_folder
+from fsda_core.engine import RunData
 from fsda_core.engine.run_data import labelled_classes
+from fsda_core.engine.stages import SharedStages
 from fsda_core.errors import UserError
 from fsda_core.evaluation import load_test_set
 from fsda_core.evidence import SOURCE_ONLY
-from fsda_core.files import write_json
-from fsda_core.parsing import read_json
 
-from . import baselines
+from .baselines.methods import BASELINES, BATCH_NORM, FEW_SHOT, SELF_TRAINING
+from .chain import FACTORY, TWIN, FactoryChain
 from .config import config_file
 from .factory import in_target_range, load_config
 from .finetuning import SFFSDATrainer
-from .generated_set import twins_of
 from .labelling import LabelSet
-from .pipeline import FACTORY, TWIN, Pipeline
 from .restyling import Guidance
-from .stages import SharedStages
 from .stylegan2 import load_gan
 
-_ON_TARGET_IMAGES = {
-    baselines.BATCH_NORM: baselines.batch_norm,
-    baselines.SELF_TRAINING: baselines.self_training,
-}
-METHODS = (SOURCE_ONLY, *_ON_TARGET_IMAGES, baselines.PSEUDO_LABELS, baselines.FEW_SHOT, FACTORY)
-_RESULT = "result.json"
-_FINETUNING_KEYS = ("SFFSDA.GUARD", "SFFSDA.SCENES")
+_METHODS = {FACTORY: FactoryChain.factory, **BASELINES}
+_WITHOUT_GENERATOR = (SOURCE_ONLY, BATCH_NORM, SELF_TRAINING)
 
 
 def factory_runs(plan: Plan, folder: Path) -> Iterator[Run]:
@@ -109,49 +101,18 @@ class _PairRuns:
         return _Inputs(row, targets, labels, test)
 
     def _result(self, inputs: _Inputs, seed: int) -> dict[str, Any]:
-        row, targets = inputs.row, inputs.targets
-        source = self.pair.detector or self._trained_source()
+        row, source = inputs.row, Path(self.pair.detector or self._trained_source)
+        # Labels are bound to one restyled generator, so only the stages after them are seeded.
         shared, seeded = (
-            Pipeline(in_target_range(self._config(start, row.settings), targets), self.stages)
+            in_target_range(self._config(start, row.settings), inputs.targets)
             for start in (source, None if row.new_detector else source)
         )
-        seeded.cfg.SEED += seed
-        model = None
-        if row.method in _ON_TARGET_IMAGES and targets.images:
-            model = _ON_TARGET_IMAGES[row.method](seeded, targets.images)
-        elif row.method != SOURCE_ONLY:
-            model = self._from_generator(inputs, shared, seeded)
-        elif self.pair.source:
-            model = Path(source)
-
+        seeded.SEED += seed
+        guidance = _chosen(inputs.targets, row.guidance)
+        chain = FactoryChain(shared, self.stages, self.generator, guidance, inputs.labels, seeded)
         # A baseline that has nothing to work with leaves its user the source detector.
-        scorer = seeded if row.new_detector else shared
-        scores, _ = scorer.score("model", model or Path(source), inputs.test)
-        run = model.parent if model else None
-        place = {"folder": run.name if run else None}
-        result = self.stages.run(
-            "result",
-            {**place, "scores": scores},
-            _RESULT,
-            lambda folder: write_json(folder / _RESULT, run_result(seeded.cfg, scores, run)),
-        )
-        return read_json(result) | place
-
-    def _from_generator(self, inputs: _Inputs, shared: Pipeline, seeded: Pipeline) -> Path | None:
-        """Labels are bound to one adapted generator, so only the stages after them are seeded."""
-        generator: str | Path = self.generator
-        if guidance := _chosen(inputs.targets, inputs.row.guidance):
-            generator = shared.adapt(load_gan(generator), guidance)
-        gan = load_gan(generator).to(shared.cfg.MODEL.DEVICE)
-        labels = shared.label(gan, generator, inputs.labels).only(shared.cfg.SFFSDA.LABELS.CLASSES)
-        synthesized = seeded.synthesize(gan, generator, seeded.fit(gan, labels))
-        # A new detector has no survey, as it has none in `factory run`.
-        backgrounds = shared.survey(guidance.images) if seeded.detector else None
-        if inputs.row.method == baselines.FEW_SHOT:
-            return baselines.few_shot(seeded, gan, labels, synthesized, backgrounds)
-        if inputs.row.method == baselines.PSEUDO_LABELS:
-            return baselines.pseudo_labels(seeded, synthesized, backgrounds)
-        return seeded.finetune("finetune", synthesized, twins_of(synthesized), backgrounds)
+        model = None if row.method == SOURCE_ONLY else _METHODS[row.method](chain)
+        return run_result(self.stages, seeded, chain.score("model", model or source, inputs.test))
 
     def _config(self, detector: str | Path | None, settings: list[Any]) -> CfgNode:
         flags = {"SOLVER.MAX_ITER": self.plan.steps, "INPUT.MAX_SIZE_TRAIN": self.plan.size}
@@ -167,27 +128,20 @@ class _PairRuns:
             config_file("ssd-light"), plan.settings, as_overrides({**flags, **files})
         )
 
+    @cached_property
     def _trained_source(self) -> Path:
-        cfg = self._source_config()
-        unread = (*run_folder.FREE_KEYS, *SFFSDATrainer.FREE_KEYS, *_FINETUNING_KEYS)
-        inputs = {key: value for key, value in flatten(cfg).items() if not key.startswith(unread)}
-        inputs["start"] = run_folder.input_digest(cfg.MODEL.WEIGHTS, {})
-        inputs["source"] = [dataset.digest() for dataset in self.source]
-
-        def work(folder: Path) -> None:
-            cfg.OUTPUT_DIR = str(folder)
-            SFFSDATrainer(cfg, resume=True, data=self.source_data).run()
-
-        return self.stages.run("source", inputs, run_folder.FINAL_MODEL, work)
+        assert self.source_data
+        return self.stages.train(
+            "source", SFFSDATrainer, self._source_config(), self.source_data
+        ).model
 
 
 def _check(name: str, row: Row) -> None:
-    if row.method not in METHODS:
-        raise UserError(f"There is no method {row.method!r}. Choose one of {', '.join(METHODS)}.")
-    generates = row.method not in (SOURCE_ONLY, *_ON_TARGET_IMAGES)
-    if not generates and (row.guidance or row.labels):
+    if row.method not in (methods := (SOURCE_ONLY, *_METHODS)):
+        raise UserError(f"There is no method {row.method!r}. Choose one of {', '.join(methods)}.")
+    if row.method in _WITHOUT_GENERATOR and (row.guidance or row.labels):
         raise UserError(f"{name} uses no generator, so it takes neither 'guidance' nor 'labels'.")
-    if row.new_detector and row.method not in (FACTORY, baselines.FEW_SHOT):
+    if row.new_detector and row.method not in (FACTORY, FEW_SHOT):
         raise UserError(f"{name} needs the source detector. Remove 'detector: new'.")
     if row.method == SOURCE_ONLY and (row.settings or row.shots):
         raise UserError(f"{name} is the source detector, so it takes no options.")

@@ -6,8 +6,8 @@ from fsda_core.data import write_demo_set
 from fsda_core.evaluation import Scores
 from fsda_core.log import logger
 
+from .chain import TWIN
 from .factory import run_factory
-from .pipeline import TWIN
 
 
 def run_demo(out: Path) -> dict[str, Scores]:

@@ -6,34 +6,37 @@ from typing import Any
 
 from detectron2.config import CfgNode
 
+from fsda_core.adaptation import OUTPUTS, Outcome, conclude, offer
 from fsda_core.checkpoint import read_checkpoint
 from fsda_core.config import as_overrides, merge_overrides, merge_values, read_file, require
 from fsda_core.data import Dataset
+from fsda_core.data.class_map import ClassMap
 from fsda_core.data.classes import missing_classes
 from fsda_core.data.intensity import range_of
 from fsda_core.data.overlap import require_disjoint
 from fsda_core.engine import run_folder
+from fsda_core.engine.stages import STAMP, Stages, Trained
 from fsda_core.errors import UserError, some_of
 from fsda_core.evaluation import Scores, load_test_set
 from fsda_core.evidence import SOURCE_ONLY
-from fsda_core.files import atomic_write, locked, require_unused, write_json
-from fsda_core.log import logger
-from fsda_core.report import BEFORE_AFTER, REPORT, RESULTS, class_table, score_table
+from fsda_core.files import locked, require_unused
 from fsda_core.report.sections import command_section
 
-from . import baselines, config
+from . import config
+from .baselines.methods import BASELINES
+from .chain import FACTORY, TWIN, FactoryChain
 from .finetuning import SFFSDATrainer
-from .generated_set import twins_of
 from .labelling import LabelSet
-from .pipeline import FACTORY, TWIN, Pipeline
-from .reporting import Outcome, report
+from .reporting import data_sections
 from .restyling import Guidance
-from .stages import STAMP, Stages
-from .stylegan2 import Gan, load_gan
+from .stylegan2 import load_gan
 from .stylegan2.run import GENERATOR_FILE
 
 _MODEL = run_folder.FINAL_MODEL
-_REPORTS = (RESULTS, REPORT, BEFORE_AFTER)
+_REMEDY = (
+    "The factory sees no target labels, and it can do harm. Label a few other target images, and "
+    "repeat the command with --test: nothing trains again."
+)
 
 
 def load_config(
@@ -91,15 +94,26 @@ def run_factory(
     test = test if test is not None else next(iter(cfg.DATASETS.TEST), None)
     cfg = in_target_range(cfg, guidance)
     test_set = None if test is None else load_test_set(str(test), cfg)
-    gan = load_gan(generator)
+    load_gan(generator)
     _check_inputs(cfg, generator, guidance, labels, test_set, compare, out)
     with locked(out):
-        results, outcome = _run_stages(
-            cfg, gan, generator, guidance, out, labels, test_set, compare
-        )
-        report(outcome, out, command_section("fsda factory run", flags, overrides))
-    logger.info(f"\nModel:  {out / _MODEL}\nReport: {out / REPORT}")
-    return results
+        chain = FactoryChain(cfg, Stages(out), generator, guidance, labels)
+        metrics = chain.measure()
+        offer(adapted := chain.factory(), out)
+        models: dict[str, Path | None] = {FACTORY: adapted}
+        if compare:
+            models |= {name: baseline(chain) for name, baseline in BASELINES.items()}
+        if chain.detector:
+            models = {SOURCE_ONLY: chain.source_detector(), **models}
+        rows = {
+            name: chain.score(name, model, test_set) if test_set else Trained(model)
+            for name, model in models.items()
+            if model
+        }
+        outcome = Outcome(chain.mapped_cfg, FACTORY, rows, test_set, guidance.images, _REMEDY)
+        own = data_sections(chain.synthesized, chain.backgrounds, metrics)
+        command = command_section("fsda factory run", flags, overrides)
+        return conclude(outcome, out, "fsda factory run", own, command)
 
 
 def in_target_range(cfg: CfgNode, guidance: Guidance) -> CfgNode:
@@ -108,67 +122,6 @@ def in_target_range(cfg: CfgNode, guidance: Guidance) -> CfgNode:
     if guidance.images and (values := range_of([guidance.images])):
         cfg.INPUT.PIXELS.MEASURED_RANGE = values
     return cfg
-
-
-def _run_stages(
-    cfg: CfgNode,
-    gan: Gan,
-    generator: str | Path,
-    guidance: Guidance,
-    out: Path,
-    labels: str | Path | None,
-    test_set: Dataset | None,
-    compare: bool,
-) -> tuple[dict[str, Scores], Outcome]:
-    factory, metrics = Pipeline(cfg, Stages(out)), {}
-    if guidance:
-        generator = factory.adapt(gan, guidance)
-        gan = load_gan(generator)
-        metrics = factory.measure(gan, guidance)
-    gan.to(cfg.MODEL.DEVICE)
-    label_set = factory.label(gan, generator, labels).only(cfg.SFFSDA.LABELS.CLASSES)
-    synthesized = factory.synthesize(gan, generator, factory.fit(gan, label_set))
-    backgrounds = factory.survey(guidance.images)
-    models = {
-        FACTORY: factory.finetune("finetune", synthesized, twins_of(synthesized), backgrounds)
-    }
-    with atomic_write(out / _MODEL) as file:
-        file.write(models[FACTORY].read_bytes())
-    for stale in _REPORTS:  # of an earlier model; the scores stay in their stage
-        (out / stale).unlink(missing_ok=True)
-    if compare:
-        models |= _baselines(factory, gan, guidance, label_set, synthesized, backgrounds)
-    if cfg.MODEL.WEIGHTS:
-        models = {SOURCE_ONLY: Path(cfg.MODEL.WEIGHTS), **models}
-
-    results, detections = {}, {}
-    if test_set:
-        for name, model in models.items():
-            results[name], detections[name] = factory.score(name, model, test_set)
-        write_json(out / RESULTS, results, indent=2)
-        reference = next(iter(results))
-        logger.info(f"\n{score_table(results, reference)}\n\n{class_table(results)}")
-    return results, Outcome(
-        cfg, models, test_set, detections, guidance.images, synthesized, backgrounds, metrics
-    )
-
-
-def _baselines(
-    factory: Pipeline,
-    gan: Gan,
-    guidance: Guidance,
-    labels: LabelSet,
-    synthesized: Path,
-    backgrounds: Path | None,
-) -> dict[str, Path]:
-    models: dict[str, Path | None] = {}
-    models[baselines.FEW_SHOT] = baselines.few_shot(factory, gan, labels, synthesized, backgrounds)
-    if factory.detector:
-        models[baselines.PSEUDO_LABELS] = baselines.pseudo_labels(factory, synthesized, backgrounds)
-    if factory.detector and guidance.images:
-        models[baselines.BATCH_NORM] = baselines.batch_norm(factory, guidance.images)
-        models[baselines.SELF_TRAINING] = baselines.self_training(factory, guidance.images)
-    return {name: model for name, model in models.items() if model}
 
 
 def _check_inputs(
@@ -183,13 +136,15 @@ def _check_inputs(
     """Find what can be found before the first stage trains."""
     if not any(out.glob(f"*/{STAMP}")):
         remedy = "It is not a run of the factory: choose another folder."
-        require_unused(out, (*run_folder.OUTPUTS, *_REPORTS), remedy)
+        require_unused(out, OUTPUTS, remedy)
     if compare and test is None:
         raise UserError("--compare needs --test: there is nothing else to compare the methods on.")
     if test and guidance.images:
         require_disjoint(test, guidance.images)
     replaced = [
         out / _MODEL,
+        out / run_folder.REJECTED_MODEL,
+        out / "source" / _MODEL,
         out / "finetune" / _MODEL,
         *[out / "adapt" / GENERATOR_FILE] * bool(guidance),
     ]
@@ -204,8 +159,9 @@ def _check_inputs(
             raise UserError("--labels twin takes the source detector's boxes: give --detector.")
         return
     checkpoint = read_checkpoint(cfg.MODEL.WEIGHTS)
-    classes = checkpoint.build(cfg).classes
-    if labels == TWIN and (unknown := missing_classes(cfg.SFFSDA.LABELS.CLASSES, classes)):
-        raise UserError(f"{checkpoint.path} has no {some_of(unknown)}, only {some_of(classes)}.")
+    classes, own = checkpoint.build(cfg).classes, checkpoint.own_classes(cfg)
+    if labels == TWIN and (unknown := missing_classes(cfg.SFFSDA.LABELS.CLASSES, own)):
+        raise UserError(f"{checkpoint.path} has no {some_of(unknown)}, only {some_of(own)}.")
     if test:
+        labelled = ClassMap.read(cfg.DATASETS.CLASS_MAP).of_outputs(labelled)
         test.require_class_among([*classes, *labelled], str(checkpoint.path))
