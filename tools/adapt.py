@@ -30,7 +30,7 @@ def build_parser() -> argparse.ArgumentParser:
     add(
         "--weights",
         metavar="FILE",
-        help="an fsda or YOLOv5 checkpoint to start source training from, or 'scratch' "
+        help="a detector to start source training from, or 'scratch' "
         "(default: an ImageNet backbone, downloaded once)",
     )
     add("--source-model", metavar="FILE", help="a trained source detector: skips source training")
@@ -71,7 +71,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def run(options: dict[str, Any], argv: Sequence[str]) -> None:
     from asyfod import adapt
-    from fsda_core.modeling.yolo.importer import UnsupportedModelError
+    from fsda_core.modeling.foreign_files import UnsupportedModelError
 
     try:
         adapt(**options)
