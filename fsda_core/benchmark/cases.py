@@ -34,6 +34,25 @@ class Case:
     too_large: list[str] = field(default_factory=list)
 
 
+def _in_graphs(case: Case) -> Case:
+    """Each call as a CUDA graph, as in training, where Python and launches cost nothing."""
+
+    def capture(call: Callable[[], Results]) -> Callable[[], Results]:
+        graph = torch.cuda.CUDAGraph()
+        call()
+        with torch.cuda.graph(graph):
+            results = call()
+
+        def replay(inputs: object = call) -> Results:  # a graph does not keep its inputs alive
+            graph.replay()
+            return results
+
+        return replay
+
+    calls = {name: capture(call) for name, call in case.calls.items()}
+    return Case(f"{case.op}, captured", case.size, calls)
+
+
 @dataclass(frozen=True)
 class Cases:
     device: torch.device
@@ -43,6 +62,8 @@ class Cases:
         """1 is a batch of crowded images, and 0.1 one of street scenes."""
         points, side = round(200 * scale), round(10 * max(scale, 1) ** 0.5)
         yield self.pooling(IMAGES * round(40 * scale), side)
+        if self.device.type == "cuda":
+            yield _in_graphs(self.pooling(IMAGES * round(40 * scale), side))
         yield self.clustering(points)
         yield self.mixture(points)
         yield self.discrepancy(points)
@@ -60,22 +81,24 @@ class Cases:
         sizes = torch.randint(1, longest + 1, (boxes, 2))
         corners = (torch.rand(boxes, 2) * (side + 1 - sizes)).floor()
         image = torch.arange(boxes)[:, None] * IMAGES // boxes
-        rois = torch.cat([image, STRIDE * corners, STRIDE * (corners + sizes)], dim=1)
+        rois = torch.cat([image, STRIDE * corners, STRIDE * (corners + sizes)], dim=1).to(
+            self.device
+        )
         weights = torch.randn(boxes, WIDTH).to(self.device)
 
-        def run(rois: Tensor, pool: Callable[..., Tensor]) -> Results:
+        def run(pool: Callable[..., Tensor]) -> Results:
             pooled = pool(features, rois, 1 / STRIDE)
-            return pooled, *torch.autograd.grad(pooled, features, weights)
+            return pooled.detach(), *torch.autograd.grad(pooled, features, weights)
 
         def align(x: Tensor, rois: Tensor, scale: float) -> Tensor:
             return roi_align(x, rois, 1, scale, sampling_ratio=-1, aligned=True).flatten(1)
 
         features.requires_grad_()
         case = Case("pooling", f"{boxes} boxes of 1 to {longest} cells, {side}x{side} map")
-        peer = partial(run, rois.to(self.device))
-        case.calls = {OURS: partial(run, rois, roi_avg_pool), "torchvision": partial(peer, align)}
-        self._add_formula(case, "masks", peer, peers.pool_by_masks)
-        self._add_formula(case, "table", peer, peers.pool_by_table)
+        ours = partial(roi_avg_pool, check=rois.is_cpu)  # no peer checks, or waits for a GPU
+        case.calls = {OURS: partial(run, ours), "torchvision": partial(run, align)}
+        self._add_formula(case, "masks", run, peers.pool_by_masks)
+        self._add_formula(case, "table", run, peers.pool_by_table)
         return case
 
     def clustering(self, count: int, k: int = 2, width: int = WIDTH) -> Case:

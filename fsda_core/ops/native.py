@@ -65,15 +65,24 @@ def differentiable(name: str, save: Callable, backward: Callable) -> Callable:
     op = getattr(torch.ops.fsda, name).default
     torch.library.register_autograd(op, backward, setup_context=save)
 
-    def forward(ctx: Any, *inputs: Any) -> Any:
+    def call(*inputs: Any) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
-            output = op(*inputs)
+            return op(*inputs)
+
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        output = call(*inputs)
         save(ctx, inputs, output)
         return output
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     function: Any = type(name, (torch.autograd.Function,), methods)
-    return lambda *inputs: (op if torch.compiler.is_compiling() else function.apply)(*inputs)
+
+    def apply(*inputs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return op(*inputs)
+        return function.apply(*inputs) if torch.is_grad_enabled() else call(*inputs)
+
+    return apply
 
 
 def library_file(device_type: str) -> str | None:

@@ -1,6 +1,5 @@
 // Checks and allocation for the ops of kernels.h, on whichever backend this is linked with.
 #include "kernels.h"
-#include "regions.h"
 #include "tensors.h"
 
 #ifdef USE_CUDA
@@ -31,33 +30,42 @@ class TorchContext final : public Context {
   std::vector<Tensor> buffers_;
 };
 
-Tensor region_means(Tensor map, Tensor regions) {
-  const int64_t n = map.size(0), height = map.size(1), width = map.size(2), c = map.size(3);
-  const int64_t count = regions.size(0);
-  map = dense(map, map, {n, height, width, c});
-  regions = dense(regions, map, ScalarType::Long, {count, 5});
+using torch::stable::transpose;
+
+// Makes `rois` dense, and points into it.
+Pooling pooling_of(Tensor& rois, double scale, const Tensor& like, int64_t n, int64_t c,
+                   int64_t height, int64_t width) {
+  const bool wide = rois.scalar_type() == ScalarType::Double;
+  rois = dense(rois, like, wide ? ScalarType::Double : ScalarType::Float, {rois.size(0), 5});
+  STD_TORCH_CHECK(rois.size(0) == 0 || n * height * width > 0, "fsda: the map is empty");
+  return {n, height, width, c, rois.size(0), Data(rois), wide, scale};
+}
+
+Tensor region_means(Tensor map, Tensor rois, double scale) {
+  const Pooling p =
+      pooling_of(rois, scale, map, map.size(0), map.size(1), map.size(2), map.size(3));
+  map =
+      dense(transpose(transpose(map, 1, 2), 2, 3), map, {p.images, p.height, p.width, p.channels});
   TorchContext context(map);
-  Tensor means = new_empty(map, {count, c});
+  Tensor means = new_empty(map, {p.count, p.channels});
   if (means.numel() == 0) return means;
-  for_dtype(map, [&](auto zero) {
-    const Pooling pooling{n, height, width, c, count, Data(regions)};
-    pool_regions<decltype(zero)>(context, pooling, Data(map), Data(means));
-  });
+  for_dtype(map,
+            [&](auto zero) { pool_regions<decltype(zero)>(context, p, Data(map), Data(means)); });
   return means;
 }
 
-Tensor spread_means(Tensor means, Tensor regions, int64_t n, int64_t height, int64_t width) {
-  const int64_t count = means.size(0), c = means.size(1);
-  means = dense(means, means, {count, c});
-  regions = dense(regions, means, ScalarType::Long, {count, 5});
+Tensor spread_means(Tensor means, Tensor rois, double scale, int64_t n, int64_t height,
+                    int64_t width) {
+  const Pooling p = pooling_of(rois, scale, means, n, means.size(1), height, width);
+  means = dense(means, means, {p.count, p.channels});
   TorchContext context(means);
-  Tensor map = new_empty(means, {n, height, width, c});
-  if (map.numel() == 0) return map;
-  for_dtype(means, [&](auto zero) {
-    const Pooling pooling{n, height, width, c, count, Data(regions)};
-    spread_regions<decltype(zero)>(context, pooling, Data(means), Data(map));
-  });
-  return map;
+  Tensor map = new_empty(means, {n, height, width, p.channels});
+  if (map.numel() > 0) {
+    for_dtype(means, [&](auto zero) {
+      spread_regions<decltype(zero)>(context, p, Data(means), Data(map));
+    });
+  }
+  return transpose(transpose(map, 2, 3), 1, 2);
 }
 
 using Triple = std::tuple<Tensor, Tensor, Tensor>;
@@ -99,9 +107,9 @@ Triple em(Tensor points, Count used, Tensor means, bool full, int64_t max_iter, 
   Tensor covariances = full ? new_empty(points, {k, d, d}) : new_empty(points, {k, d});
   TorchContext context(points);
   for_dtype(points, [&](auto zero) {
-    run_em<decltype(zero)>(context, {n, d, k, max_iter, tol, floor, full, Data(points),
-                                     address(used, points), Data(weights), Data(means),
-                                     Data(covariances)});
+    run_em<decltype(zero)>(
+        context, {n, d, k, max_iter, tol, floor, full, Data(points), address(used, points),
+                  Data(weights), Data(means), Data(covariances)});
   });
   return {weights, means, covariances};
 }
@@ -134,8 +142,22 @@ Triple mmd(Tensor x, Tensor y, Count x_used, Count y_used, Tensor bandwidths, do
 #ifdef USE_CUDA
 STABLE_TORCH_LIBRARY_IMPL(fsda, CUDA, library) {
 #else
+// In torch's operators this would take as long as pooling a batch.
+bool are_valid_rois(Tensor rois, int64_t images) {
+  rois = dense(rois, rois, {rois.size(0), 5});
+  bool valid = true;
+  for_dtype(rois, [&](auto zero) {
+    const decltype(zero)* roi = Data(rois);
+    for (int64_t left = rois.size(0); valid && left > 0; --left, roi += 5) {
+      valid = std::all_of(roi, roi + 5, [](auto value) { return std::isfinite(value); }) &&
+              roi[0] >= 0 && roi[0] < images && roi[0] == std::floor(roi[0]);
+    }
+  });
+  return valid;
+}
+
 STABLE_TORCH_LIBRARY_IMPL(fsda, CPU, library) {
-  library.impl("regions", TORCH_BOX(&to_regions));
+  library.impl("are_valid_rois", TORCH_BOX(&are_valid_rois));
 #endif
   library.impl("region_means", TORCH_BOX(&region_means));
   library.impl("spread_means", TORCH_BOX(&spread_means));

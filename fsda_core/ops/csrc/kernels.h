@@ -2,6 +2,7 @@
 // dense, row-major and on the backend's device. The Python wrappers define what the ops mean.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #ifdef __CUDACC__
@@ -26,14 +27,36 @@ class Context {
   virtual void* allocate(int64_t bytes) = 0;
 };
 
-// The far edges are exclusive.
+// The cells of one box. The far edges are exclusive.
 struct Region {
-  int64_t image, left, top, right, bottom;
+  int box, image, left, top, right, bottom;
+
+  FSDA_SHARED int64_t area() const { return int64_t(right - left) * (bottom - top); }
 };
 
 struct Pooling {
   int64_t images, height, width, channels, count;
-  const Region* regions;  // [count], none empty or off the map
+  const void* rois;  // [count,5]
+  bool double_rois;
+  double scale;
+
+  // Neither empty nor off the map, whatever the box holds.
+  FSDA_SHARED Region region(int box) const {
+    return double_rois ? region(box, static_cast<const double*>(rois))
+                       : region(box, static_cast<const float*>(rois));
+  }
+
+  template <class T>
+  FSDA_SHARED Region region(int box, const T* all) const {
+    const auto clip = [](T value, int low, int high) {
+      return value > high ? high : value > low ? int(value) : low;
+    };
+    const T *roi = all + 5 * int64_t(box), s = scale;
+    const int left = clip(roi[1] * s, 0, width - 1), top = clip(roi[2] * s, 0, height - 1);
+    const int right = clip(std::ceil(roi[3] * s), left + 1, width);
+    const int bottom = clip(std::ceil(roi[4] * s), top + 1, height);
+    return {box, clip(roi[0], 0, images - 1), left, top, right, bottom};
+  }
 };
 
 // Padded points come with the number of leading rows that are real, which only the device knows.

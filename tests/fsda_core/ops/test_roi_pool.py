@@ -64,6 +64,52 @@ def test_a_large_offset_a_far_box_and_a_nan_elsewhere_do_no_harm(device):
     )
 
 
+def crowded(channels, device):
+    """Image 1 is covered so many times over that it goes by table. Images 0 and 2 are not."""
+    features = torch.randn(3, channels, 9, 19, device=device)
+    corners = (torch.rand(300, 2) * torch.tensor([12, 6])).floor()
+    image = torch.where(torch.arange(300) % 30 == 0, 0, 1)[:, None]
+    return features, torch.cat([image, corners, corners + torch.randint(1, 20, (300, 2))], 1)
+
+
+def sliced_pool(features, rois, scale):
+    return torch.stack([view.mean((1, 2)) for view in roi_slice(features, rois, scale)])
+
+
+@pytest.mark.parametrize("channels", [3, 270])
+def test_many_large_boxes_on_a_map_far_from_zero(device, channels):
+    features, rois = crowded(channels, device)
+    features += 1e4
+    pooled, gradient = with_gradient(roi_avg_pool, features, rois, 1)
+    expected = with_gradient(sliced_pool, features.double(), rois, 1)
+    torch.testing.assert_close(pooled.double(), expected[0], rtol=1e-6, atol=0)
+    torch.testing.assert_close(gradient, expected[1].float())
+
+
+@pytest.mark.kernels_only
+@pytest.mark.parametrize("value", [math.nan, math.inf])
+def test_among_many_large_boxes_a_bad_value_reaches_only_its_own(device, value):
+    features, rois = crowded(3, device)
+    features[1, 0, 2, 3] = value
+    weights = torch.randn(len(rois), 3, device=device)
+    rois[7], weights[7, 1] = torch.tensor([1, 2, 2, 9, 8]), value
+    results = []
+    for pool in (roi_avg_pool, sliced_pool):
+        pooled = pool(features.requires_grad_(), rois, 1)
+        results.append((pooled, *torch.autograd.grad(pooled, features, weights)))
+    torch.testing.assert_close(*results, equal_nan=True)
+
+
+def test_unchecked_rois_stay_on_the_map(device):
+    features = torch.randn(2, 3, 4, 4, device=device)
+    bad = torch.tensor([[9, 0, 0, math.inf, 2], [-3, math.nan, -math.inf, 2, math.nan]])
+    good = torch.tensor([[1, 0, 0, 4, 2], [0, 0, 0, 2, 1]])
+    torch.testing.assert_close(
+        with_gradient(roi_avg_pool, features, bad.to(device), 1, False),
+        with_gradient(looped_pool, features, good, 1),
+    )
+
+
 def test_slices_are_views_and_whole_cells_take_no_neighbour():
     features = torch.zeros(1, 1, 4, 4)
     (view,) = roi_slice(features, torch.tensor([[0.0, 8, 16, 24, 24]]), 1 / 8)
@@ -79,14 +125,15 @@ def test_gradcheck(device):
 
 @pytest.mark.kernels_only
 def test_opcheck_and_the_second_derivative(device):
-    cells = torch.randn(2, 4, 5, 3, dtype=torch.float64, device=device, requires_grad=True)
-    regions = torch.tensor([[0, 1, 1, 4, 3], [1, 0, 0, 5, 4]], device=device)
-    torch.library.opcheck(torch.ops.fsda.region_means, (cells, regions))
+    features = torch.randn(2, 3, 4, 5, dtype=torch.float64, device=device, requires_grad=True)
+    rois = torch.tensor([[0, 1, 1, 4, 3], [1, 0, 0, 5, 4.0]], device=device)
+    torch.library.opcheck(torch.ops.fsda.region_means, (features, rois, 1.0))
     means = torch.randn(2, 3, device=device, requires_grad=True)
-    torch.library.opcheck(torch.ops.fsda.spread_means, (means, regions, 2, 4, 5))
-    assert torch.autograd.gradgradcheck(
-        lambda x: torch.ops.fsda.region_means(x, regions) ** 2, cells, fast_mode=True
-    )
+    torch.library.opcheck(torch.ops.fsda.spread_means, (means, rois, 1.0, 2, 4, 5))
+    for pool in (torch.ops.fsda.region_means, roi_avg_pool):
+        assert torch.autograd.gradgradcheck(
+            lambda x, pool=pool: pool(x, rois, 1.0) ** 2, features, fast_mode=True
+        )
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

@@ -57,6 +57,29 @@ __device__ inline double block_sum(double value) {
   return sum;
 }
 
+struct Share {
+  int before, total;
+};
+
+// The sum of `value` over the block's earlier threads and over all. Every thread must call this.
+__device__ inline Share block_scan(int value) {
+  __shared__ int warps[kThreads / kWarp];
+  Share share{0, 0};
+  for (int mask = 1; mask < kWarp; mask *= 2) {
+    const int other = __shfl_xor_sync(0xFFFFFFFF, value, mask);
+    share.before += threadIdx.x & mask ? other : 0;
+    value += other;
+  }
+  __syncthreads();  // the previous call's readers are done
+  if (threadIdx.x % kWarp == 0) warps[threadIdx.x / kWarp] = value;
+  __syncthreads();
+  for (unsigned warp = 0; warp < kThreads / kWarp; ++warp) {
+    share.before += warp < threadIdx.x / kWarp ? warps[warp] : 0;
+    share.total += warps[warp];
+  }
+  return share;
+}
+
 template <class T>
 __device__ double block_sum(const T* values, int64_t count) {
   double sum = 0;

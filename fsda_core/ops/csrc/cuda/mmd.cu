@@ -15,7 +15,7 @@ static_assert(kSide * kSide == kThreads);
 template <class T>
 struct Tile {
   int set, count;  // none, in a tile of padding
-  int64_t first;  // among the points of both sets
+  int64_t first;   // among the points of both sets
   const T* points;
 };
 

@@ -12,7 +12,8 @@ struct Moments {
   int64_t d;
   T *mean, *variance;  // [d]
 
-  Moments(Context& context, int64_t d) : d(d), mean(context.scratch<T>(2 * d)), variance(mean + d) {}
+  Moments(Context& context, int64_t d)
+      : d(d), mean(context.scratch<T>(2 * d)), variance(mean + d) {}
 
   // Of the n points that point(i) gives. A block for each dimension.
   template <class Point>

@@ -43,7 +43,7 @@ struct Thread {
 
 inline ucontext_t scheduler;
 inline std::vector<Thread> resident;  // the threads of all blocks that have begun
-inline Thread* threads;                // those of the running block
+inline Thread* threads;               // those of the running block
 inline std::vector<Barrier> warp_barriers;
 inline Barrier block_barrier, grid_barrier;
 inline std::function<void()> kernel_call;
