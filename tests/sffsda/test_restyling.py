@@ -123,7 +123,7 @@ def test_the_texture_loss_tells_looks_apart_and_the_metrics_name_their_network(
         assert 0 < entry["original"] != entry["adapted"] > 0
 
 
-def test_adapting_again_keeps_the_first_twins(adapted_file, scenes, tmp_path):
+def test_restyling_again_keeps_the_first_twins(adapted_file, scenes, tmp_path):
     cfg = factory_config(None, "SFFSDA.ADAPT.STEPS", 2)
     again = load_gan(
         adapt_generator(cfg, load_gan(adapted_file), Guidance.load(scenes.test), tmp_path)
@@ -156,6 +156,13 @@ def test_a_missing_discriminator_is_announced_warmed_up_and_not_frozen(scenes, t
     assert adapted.discriminator.from_rgb.bias.any()
     state = torch.load(tmp_path / "training.pth")
     assert state["generator_optimizer"]["state"][0]["step"] < state["steps"] == 3
+
+
+def test_a_loss_that_is_not_finite_names_its_step_and_images_and_saves_nothing(scenes, tmp_path):
+    cfg = factory_config(None, "SFFSDA.ADAPT.LR", 1e30)
+    with pytest.raises(UserError, match=r"not finite at step 1, on .*shots/000\d.jpg.*LR"):
+        adapt_generator(cfg, load_gan("demo-generator"), Guidance.load(scenes.shots), tmp_path)
+    assert not list(tmp_path.glob("*.pth"))
 
 
 @pytest.mark.parametrize(("autoencoder", "stop"), [(True, 2), (True, 6), (False, 4)])

@@ -1,14 +1,19 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
+from torchvision.transforms.functional import normalize
 
 from fsda_core.data import load_dataset
+from sffsda.imagenet_features import Standardize
 from sffsda.stylegan2 import Discriminator, Gan, Generator
 from sffsda.stylegan2.augmentation import AdaptiveAugmentation
 from sffsda.stylegan2.losses import PathLengthPenalty, r1_penalty
 from sffsda.stylegan2.real_images import RealImages
 from sffsda.stylegan2.resampling import blur, upsample
+from sffsda.stylegan2.trainer import GanTrainer
 from tests.helpers import factory_config
 
 TAPS = torch.tensor([1.0, 3, 3, 1], dtype=torch.float64)
@@ -72,3 +77,21 @@ def test_real_images_get_a_letterboxed_generators_bars(scenes):
     assert batch.shape == (3, 3, 32, 32)
     assert (batch[:, :, :4] == -1).all() and (batch[:, :, -4:] == -1).all()
     assert gan.cut(batch).min() > -0.5  # fog
+
+
+def test_styles_are_mixed_as_often_as_asked_and_from_any_later_layer():
+    torch.manual_seed(0)
+    generator, settings = Generator([4, 4], [2, 2, 2]), factory_config().SFFSDA.ADAPT
+    trainer = GanTrainer(settings, generator, Discriminator([2, 2, 2]), None)
+    counts = Counter()
+    for _ in range(400):
+        draw = trainer.draw(1)
+        own = torch.isclose(draw.latents(generator), generator.latents(draw.z), atol=1e-5)
+        counts[tuple(own.all(2)[0].tolist())] += 1
+    assert set(counts) == {(True,) * kept + (False,) * (6 - kept) for kept in range(1, 7)}
+    assert counts[(True,) * 6] / 400 == pytest.approx(1 - settings.MIXING_PROB, abs=0.04)
+
+
+def test_images_are_standardized_as_torchvision_does():
+    images, mean, std = torch.rand(2, 3, 4, 4), [0.4, 0.5, 0.6], [0.2, 0.3, 0.25]
+    torch.testing.assert_close(Standardize(mean, std)(2 * images - 1), normalize(images, mean, std))

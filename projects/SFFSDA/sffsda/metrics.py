@@ -74,7 +74,8 @@ def measure(cfg: CfgNode, gan: Gan, guidance: Guidance) -> dict[str, Any]:
         reals = RealImages(guidance.images, gan, cfg.SFFSDA.ADAPT, cfg.DATALOADER.CACHE_MB)
         rng = np.random.default_rng(cfg.SEED)
         crops = features(gan.cut(reals.batch(len(part), rng)) for part in z.split(_BATCH))
-        centres = features(reals.whole(i) for i in range(min(len(reals.records), len(z) // 2)))
+        firsts = torch.arange(min(len(reals.records), len(z) // 2))
+        centres = features(reals.whole(part.tolist()) for part in firsts.split(_BATCH))
         for name, version in versions.items():
             samples = features(images(version))
             record("Fréchet distance", settings.NETWORK, name, frechet_distance(samples, crops))

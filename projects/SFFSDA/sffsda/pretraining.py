@@ -8,6 +8,7 @@ from detectron2.config import CfgNode
 
 from fsda_core.config import flatten
 from fsda_core.data import Dataset, Role, load_dataset
+from fsda_core.data.intensity import for_training
 from fsda_core.log import logger
 
 from .stylegan2 import Discriminator, Gan, Generator
@@ -24,7 +25,8 @@ def pretrain(cfg: CfgNode, images: str | Path, out: Path, resume: bool = False) 
     Train a generator and a discriminator, and return their file, `out/generator.pth`. Resumed
     with more `STEPS`, a finished run goes on.
     """
-    settings, dataset = cfg.SFFSDA.PRETRAIN, load_dataset(images, Role.IMAGES, cfg)
+    settings = cfg.SFFSDA.PRETRAIN
+    dataset = for_training(load_dataset(images, Role.IMAGES, cfg), cfg)
     inputs = {"images": dataset.image_digest(), **flatten(settings)}
     del inputs["STEPS"]
     run = GanRun(out, cfg.SEED, inputs, resume)

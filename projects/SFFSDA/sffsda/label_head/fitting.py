@@ -52,6 +52,7 @@ def fit_head(cfg: CfgNode, gan: Gan, labels: LabelSet, out: Path, resume: bool =
 
     found: dict[int, Instances] = {}
     for fold, held_out in enumerate(held_outs, start=1):
+        logger.info(f"Fitting it again without fold {fold} of {folds}, to score it there.")
         members = everything[~torch.isin(everything, held_out)]
         head = HeadTrainer(cfg, gan, labels, maps, members).train(state, folds - fold)
         boxes = head.detect([level[held_out] for level in maps], cfg.SFFSDA.SYNTHESIS.SCORE_THRESH)

@@ -105,10 +105,9 @@ class RestylingTrainer(GanTrainer):
         if learnt < 0:
             terms = self.run(self._warm_up, near_anchors, **inputs)
         else:
-            depth, progress = len(self.generator.layers), learnt / settings.STEPS
-            layers = rng.choice(
-                consistency_layers(depth, self.frozen, progress), settings.BATCH_SIZE
-            )
+            depth = len(self.generator.layers)
+            choices = consistency_layers(depth, self.frozen, progress=learnt / settings.STEPS)
+            layers = rng.choice(choices, settings.BATCH_SIZE)
             inputs |= {"layers": torch.from_numpy(layers), "done": torch.tensor(learnt + 1.0)}
             terms = self.run(self._restyle, near_anchors, **inputs) | self.path_when_due(number)
         if self.reals is None:

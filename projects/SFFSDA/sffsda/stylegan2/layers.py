@@ -16,7 +16,7 @@ _SLOPE = 0.2
 
 
 def _scaled(weight: Tensor, gain: float = 1.0) -> Tensor:
-    return weight * (gain / math.sqrt(weight[0].numel()))
+    return weight * (gain / math.sqrt(weight.shape[1:].numel()))
 
 
 def _clamped(x: Tensor, limit: float | None) -> Tensor:

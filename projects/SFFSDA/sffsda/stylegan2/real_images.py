@@ -46,9 +46,10 @@ class RealImages:
         """Whatever a generator draws in the bars is cut off later, so nothing may judge it."""
         return F.pad(self.cut(images), (0, 0, self.margin, self.margin), value=-1.0)
 
-    def whole(self, index: int) -> Tensor:
-        """`[1,3,H,W]`: the largest crop, from the middle."""
-        return _to_tensor([np.asarray(ImageOps.fit(self._image(index), tuple(self.size)))])
+    def whole(self, indices: Sequence[int]) -> Tensor:
+        """`[N,3,H,W]`: each one's largest crop, from the middle."""
+        crops = (ImageOps.fit(self._image(index), tuple(self.size)) for index in indices)
+        return _to_tensor([np.asarray(crop) for crop in crops])
 
     def _image(self, index: int) -> Image.Image:
         if index in self._cache:
