@@ -7,7 +7,7 @@ from torch import Tensor
 from ..devices import send
 from ._common import as_points, full_precision, is_readable, squared_distances
 from ._padding import centered, pack, real_rows
-from .native import differentiable, is_native
+from .native import is_native
 
 _MIN_MEAN_DISTANCE = 1e-12  # identical points would give a bandwidth of zero
 
@@ -52,8 +52,9 @@ def mmd(
     if len(x) == 0 or len(y) == 0:
         return x[:0].sum() + y[:0].sum()
     if native:
-        wanted = (points.requires_grad and torch.is_grad_enabled() for points in (x, y))
-        value = _native_mmd(x, y, x_used, y_used, widths, min_unit, *wanted)[0]
+        wanted = [points.requires_grad and torch.is_grad_enabled() for points in (x, y)]
+        y = y.view_as(y) if y is x else y  # torch.compile refuses one tensor as two inputs
+        value = _Mmd.apply(x, y, x_used, y_used, widths, min_unit, *wanted)
     else:
         value = _mmd(x, y, x_used, y_used, widths, min_unit)
     for used in (x_used, y_used):
@@ -110,21 +111,17 @@ def _(x: Tensor, y: Tensor, *others: Any) -> tuple:
     return x.new_empty(()), *gradients
 
 
-def _save_gradients(ctx: Any, inputs: tuple, output: tuple[Tensor, ...]) -> None:
-    ctx.wanted = inputs[-2:]
-    ctx.save_for_backward(*output[1:])
-    ctx.mark_non_differentiable(*output[1:])
-    ctx.set_materialize_grads(False)
+class _Mmd(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, y: Tensor, *others: Any) -> Tensor:
+        value, *gradients = torch.ops.fsda.mmd.default(x, y, *others)
+        ctx.save_for_backward(*gradients)
+        ctx.wanted = others[-2:]
+        return value
 
-
-def _scale_gradients(ctx: Any, factor: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
-    if torch.is_grad_enabled():
-        raise RuntimeError("mmd's kernel has no second derivative. Set FSDA_OPS=reference.")
-    scaled = (
-        factor * gradient if wanted and factor is not None else None
-        for gradient, wanted in zip(ctx.saved_tensors, ctx.wanted, strict=True)
-    )
-    return *scaled, *[None] * 6
-
-
-_native_mmd = differentiable("mmd", _save_gradients, _scale_gradients)
+    @staticmethod
+    def backward(ctx: Any, factor: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise RuntimeError("mmd's kernel has no second derivative. Set FSDA_OPS=reference.")
+        pairs = zip(ctx.saved_tensors, ctx.wanted, strict=True)
+        return *[factor * gradient if wanted else None for gradient, wanted in pairs], *[None] * 6

@@ -1,11 +1,10 @@
 """Loading the compiled kernels, and choosing between them and the references: `FSDA_OPS`."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -55,34 +54,6 @@ def using(choice: str) -> Iterator[None]:
         yield
     finally:
         os.environ["FSDA_OPS"] = before
-
-
-def differentiable(name: str, save: Callable, backward: Callable) -> Callable:
-    """
-    Register an op's gradient, and return a quicker way to call it. Autograd through the dispatcher
-    spends as long in Python as the kernels take for a batch of few boxes.
-    """
-    op = getattr(torch.ops.fsda, name).default
-    torch.library.register_autograd(op, backward, setup_context=save)
-
-    def call(*inputs: Any) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
-            return op(*inputs)
-
-    def forward(ctx: Any, *inputs: Any) -> Any:
-        output = call(*inputs)
-        save(ctx, inputs, output)
-        return output
-
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    function: Any = type(name, (torch.autograd.Function,), methods)
-
-    def apply(*inputs: Any) -> Any:
-        if torch.compiler.is_compiling():
-            return op(*inputs)
-        return function.apply(*inputs) if torch.is_grad_enabled() else call(*inputs)
-
-    return apply
 
 
 def library_file(device_type: str) -> str | None:

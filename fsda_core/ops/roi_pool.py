@@ -6,10 +6,9 @@ from torch.nn import functional as F
 
 from ..devices import send
 from ._common import at_least_float32, is_readable
-from .native import differentiable, is_native
+from .native import is_native
 
 torch.library.define("fsda::are_valid_rois", "(Tensor rois, int images) -> bool")
-# Each of these is the other's gradient.
 torch.library.define("fsda::region_means", "(Tensor map, Tensor rois, float scale) -> Tensor")
 torch.library.define(
     "fsda::spread_means",
@@ -37,7 +36,7 @@ def roi_avg_pool(
         `[K,C]`, in at least float32.
     """
     rois = send(_checked(features, rois, spatial_scale, check), features.device)
-    region_means = _native_means if is_native(features.device) else _region_means
+    region_means = _Pool.apply if is_native(features.device) else _region_means
     return region_means(at_least_float32(features), rois, spatial_scale)
 
 
@@ -108,19 +107,29 @@ def _(means: Tensor, rois: Tensor, scale: float, n: int, h: int, w: int) -> Tens
     return means.new_empty(n, h, w, means.shape[1]).permute(0, 3, 1, 2)
 
 
-def _save_rois(ctx: Any, inputs: tuple, output: Tensor) -> None:
-    ctx.save_for_backward(inputs[1])
-    ctx.scale, ctx.shape = inputs[2], inputs[0].shape
+# Each of these is the other's gradient. With torch.library.register_autograd, a call would spend as
+# long in Python as the kernels take for a batch.
+class _Pool(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, features: Tensor, rois: Tensor, scale: float) -> Tensor:
+        ctx.save_for_backward(rois)
+        ctx.scale, ctx.shape = scale, features.shape
+        return torch.ops.fsda.region_means.default(features, rois, scale)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        n, _, h, w = ctx.shape
+        spread = _Spread.apply if torch.is_grad_enabled() else torch.ops.fsda.spread_means.default
+        return spread(gradient, *ctx.saved_tensors, ctx.scale, n, h, w), None, None
 
 
-def _spread_gradient(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    n, _, h, w = ctx.shape
-    return _native_spread(gradient, *ctx.saved_tensors, ctx.scale, n, h, w), None, None
+class _Spread(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, means: Tensor, rois: Tensor, scale: float, *extent: int) -> Tensor:
+        ctx.save_for_backward(rois)
+        ctx.scale = scale
+        return torch.ops.fsda.spread_means.default(means, rois, scale, *extent)
 
-
-def _pool_gradient(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    return _native_means(gradient, *ctx.saved_tensors, ctx.scale), *[None] * 5
-
-
-_native_means = differentiable("region_means", _save_rois, _spread_gradient)
-_native_spread = differentiable("spread_means", _save_rois, _pool_gradient)
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return _Pool.apply(gradient, *ctx.saved_tensors, ctx.scale), *[None] * 5

@@ -23,6 +23,7 @@ def forward(features, rois, source, target, iterations=2):
     x = roi_avg_pool(features, rois, 1 / 8, check=False)
     mixture = fit_gmm(x, 2, x[:2], max_iter=iterations, variance_floor=0.1, mask=target)
     distance = mmd(x, x, None, source, target) + mmd(x, x.detach(), [1, 2.0], source, target)
+    distance = distance + mmd(x, x) + mmd(x[:9], x[9:])
     return distance, mixture.log_prob(x.detach()), *kmeans(x, 2, None, iterations, mask=target)
 
 

@@ -111,10 +111,9 @@ def test_half_precision_is_compared_in_float32(device, dtype):
 @pytest.mark.parametrize("for_y", [True, False])
 def test_opcheck(device, for_y):
     x, y = torch.randn(5, 3, device=device), torch.randn(4, 3, device=device)
-    sets = x.requires_grad_(), y.requires_grad_(for_y)
     used = None, torch.tensor([3], device=device)
     torch.library.opcheck(
-        torch.ops.fsda.mmd, (*sets, *used, x.new_tensor([2, 1]), 1e-12, True, for_y)
+        torch.ops.fsda.mmd, (x, y, *used, x.new_tensor([2, 1]), 1e-12, True, for_y)
     )
 
 
