@@ -14,7 +14,7 @@ from .raw_images import PixelRule, RawPicture, opacity_of, without_no_data
 
 _MODES = {PHOTOMETRIC.SEPARATED: "CMYK", PHOTOMETRIC.YCBCR: "YCbCr", PHOTOMETRIC.CIELAB: "LAB"}
 _COLOURS = {**{kind: 3 + (mode == "CMYK") for kind, mode in _MODES.items()}, PHOTOMETRIC.RGB: 3}
-_JPEGS = (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
+_JPEGS = (COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
 _ALPHAS = ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
 
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
@@ -48,14 +48,10 @@ class Tiff:
         return self.planes > 1 or not self.is_picture or self.page.dtype not in (np.uint8, np.bool_)
 
     def read(self) -> RawPicture:
-        try:
-            values = self._planes()
-        except NotImplementedError:  # such as subsampled YCbCr
-            if self.needs_rule:
-                raise
+        if not self.needs_rule and self._is_left_to_pillow():
             with Image.open(self.path, formats=["TIFF"]) as image:  # which also turns it
                 return RawPicture(np.asarray(image.convert("RGB")))
-        chosen = range(self.planes)
+        values, chosen = self._planes(), range(self.planes)
         if self.planes > 1 and self.rule.plane != "max":
             chosen = range(number := int(self.rule.plane), number + 1)
         planes = [self._shades(values[index], index) for index in chosen]
@@ -69,6 +65,12 @@ class Tiff:
                 unmixed.round().clip(0, 255).astype(np.uint8) if values.itemsize == 1 else unmixed
             )
         return RawPicture(values, opacity, self.orientation)
+
+    def _is_left_to_pillow(self) -> bool:
+        codec = self.page.compression
+        unknown = codec == COMPRESSION.OJPEG or codec not in tifffile.TIFF.DECOMPRESSORS
+        subsampled = self.page.photometric == PHOTOMETRIC.YCBCR and self.page.is_subsampled
+        return unknown or (subsampled and codec not in _JPEGS)
 
     def _has_chosen_channels(self) -> bool:
         return bool(self.rule.channels) and max(self.rule.channels) < self.channels
