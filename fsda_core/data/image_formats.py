@@ -15,8 +15,9 @@ TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 _WITH_SIGNATURE = tuple(name for name in PILLOW_FORMATS if Image.OPEN[name][1])
 _LABELS = (".txt", ".xml", ".json", ".csv", ".yaml", ".yml")
-# They begin like a TIFF or JPEG: cameras' raw files, thumbnails, GDAL's overviews and masks.
-_COMPANIONS = (".arw", ".cr2", ".dng", ".nef", ".pef", ".thm", ".ovr", ".msk", ".bak")
+# They begin like a TIFF or JPEG: cameras' raw files, thumbnails, backups and GDAL's side files.
+_CAMERA_RAW = (".3fr", ".arw", ".cr2", ".dng", ".iiq", ".nef", ".nrw", ".pef", ".sr2", ".srw")
+_COMPANIONS = (*_CAMERA_RAW, ".thm", ".bak", ".ovr", ".msk")
 
 # Of large images and odd metadata. Set once, since a temporary filter is not safe in threads.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from typing import Any
 
 import numpy as np
 import tifffile
@@ -27,7 +28,8 @@ class Tiff:
         # Series of other shapes are previews and labels.
         first = next((s for s in file.series if not s.keyframe.is_reduced), file.series[0])
         self.series = [s for s in file.series if (s.shape, s.dtype) == (first.shape, first.dtype)]
-        self.page = page = first.keyframe
+        page: Any = first.keyframe  # tifffile's types allow None for most of its fields
+        self.page = page
         self.file, self.path, self.rule = file, path, rule
         self.size = page.imagewidth, page.imagelength
         self.orientation = int(page.tags.valueof("Orientation", 1))
@@ -132,7 +134,7 @@ class Tiff:
 
     def _colour_table(self, plane: int) -> np.ndarray:
         """`[N,3]` uint8. Each page may have its own."""
-        pages = [page for part in self.series for page in part.pages]
+        pages: list[Any] = [page for part in self.series for page in part.pages]
         table = pages[plane % len(pages)].aspage().colormap
         table = (self.page.colormap if table is None else table).T
         return (table >> 8 if table.max() > 255 else table).astype(np.uint8)
