@@ -68,7 +68,7 @@ def locate_images(request: Request, labels: Labels) -> list[tuple[Entry, str]]:
 
 
 def search(
-    folders: Iterable[Path], names: Sequence[Sequence[str]], lookup: Lookup, anywhere: bool = True
+    folders: Sequence[Path], names: Sequence[Sequence[str]], lookup: Lookup, anywhere: bool = True
 ) -> tuple[Path, list[Match | None]]:
     """
     The folder that lacks the fewest files and needs the fewest names shortened, and their matches.
@@ -88,13 +88,13 @@ def search(
         return None
 
     results, home = [], None
-    for folder in dict.fromkeys(folders):
+    for folder in dict.fromkeys(list(filter(os.path.isdir, folders)) or folders[:1]):
         if home and home not in folder.parents:
             continue  # a set that lacks some of its images must not take those of a set around it
         place = str(folder)
         matches = [next(filter(None, (find(place, n) for n in own if n)), None) for own in names]
         flaws = matches.count(None), sum(bool(match.dropped) for match in matches if match)
-        results.append(((*flaws, not folder.is_dir()), folder, matches))
+        results.append((flaws, folder, matches))
         if not any(flaws):
             break
         home = folder if sum(flaws) < len(names) else home

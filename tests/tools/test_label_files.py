@@ -349,6 +349,11 @@ def test_any_image_format_is_labelled_and_no_label_file_vanishes(check):
     report = check(".")
     assert (report["images"], report["boxes"]) == (2, 2)
     assert all(name in report["problems"] for name in ("c.txt", "d.txt", "old.json"))
+    labelled("images/train/e.png")
+    write({"a.txt": "images/train/a.jp2\nimages/train/b.ppm", "b.txt": "images/train/e.png"})
+    write({"data.yaml": "train: a.txt\nval: b.txt\nnames: [car]"})
+    problems = check("data.yaml", "--as", "source")["problems"]
+    assert "left out 1 label files with no image in the set (labels/train/c.txt)" in problems
 
 
 POSE = f"{ROW} .3 .45 .5 .45 .3 .55 .5 .55"
@@ -363,6 +368,7 @@ POSE = f"{ROW} .3 .45 .5 .45 .3 .55 .5 .55"
         (POSE, "kpt_shape: [4, 2]", BOX),
         (POSE, "task: segment", [30, 10, 20, 17.5]),
         (POSE, "", "could be either"),
+        (f"{POSE}\n{ROW} .3 .45 .5 .45 .3 .55 .9 .9", "", "could be either"),
         (f"{ROW} .3 .45 2 0 0 0", "", "could be either"),
         (f"{ROW} 0.9", "", "confidence 0.9"),
     ],

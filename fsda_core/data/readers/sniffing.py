@@ -37,9 +37,7 @@ def label_files(folder: Path, files: Sequence[Path]) -> tuple[dict[Path, str], l
     images = {(file.parent, file.stem) for file in files if is_image(file)}
     stems = {stem for _, stem in images}
     for file in files:
-        if (suffix := file.suffix.lower()) in _USUAL_FORMATS:
-            aside = file.stem not in stems and _ASIDE.fullmatch(file.stem) and not format_of(file)
-            by_suffix[suffix] += [] if aside else [file]
+        by_suffix[file.suffix.lower()].append(file)
     texts = [file for file in by_suffix[".txt"] if file.stem in stems or not is_aside(file)]
     # KITTI's calibration files have the labels' names too.
     in_place = {file for file in texts if {"labels", "label_2"} & set(file.parts[depth:-1])}
@@ -63,6 +61,8 @@ def label_files(folder: Path, files: Sequence[Path]) -> tuple[dict[Path, str], l
             found |= {file: each[0] for file in candidates if file not in found}
     unread = [file for file in texts if file not in found and format_of(file)]
     unread += [f for s in _USUAL_FORMATS if s != ".txt" for f in by_suffix[s] if f not in found]
+    # Label Studio leaves that beside its YOLO export.
+    unread = [file for file in unread if file.name != "notes.json"]
     return {file: found[file] for file in files if file in found}, unread
 
 

@@ -14,8 +14,8 @@ from .values import bounds, centred, number
 from .yolo_names import Legend, Legends
 
 FORMAT = "YOLO"
+_ROUNDING = 0.003
 _MARGIN = 0.02  # of the image, by which a keypoint may miss its box
-_MOSTLY = 0.9
 
 
 def read_yolo_folder(request: Request, files: Iterable[Path], root: Path) -> Labels:
@@ -46,7 +46,7 @@ def read_yolo(request: Request, files: Sequence[Path], legends: Legends) -> Labe
     labels = read_each(request, FORMAT, files, legends.root, read)
     # Every pose has as many keypoints, and few sets of polygons have as many corners.
     poses = [place for _, could, place in outlines if could]
-    if len({length for length, _, _ in outlines}) == 1 and len(poses) >= _MOSTLY * len(outlines):
+    if len({length for length, _, _ in outlines}) == 1 and 2 * len(poses) >= len(outlines):
         raise UserError(
             f"{poses[0]}: the row could be either a polygon, or a box and its keypoints. Say which "
             "in a data.yaml, with `task: segment` or with a line such as `kpt_shape: [17, 3]`."
@@ -86,7 +86,7 @@ def _could_be_pose(values: Sequence[float]) -> bool:
     if len(rest) == 2 and rest[1].is_integer():  # not a triangle, but a confidence and a track
         return True
     if len(rest) == 4 and all(
-        abs(values[i] + values[i + 4] - values[i + 2] - values[i + 6]) < 1e-4 for i in (0, 1)
+        abs(values[i] + values[i + 4] - values[i + 2] - values[i + 6]) < _ROUNDING for i in (0, 1)
     ):
         return False  # a parallelogram: a turned box
     x0, y0, x1, y1 = centred(*values[:4])

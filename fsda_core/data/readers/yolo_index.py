@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
@@ -10,7 +10,15 @@ from pathlib import Path
 from ...errors import UserError
 from ...parsing import is_null, read_lines
 from ..entries import NO_LABEL_FILE, Entry, Labels
-from ..folders import Listings, image_stem, label_folder_of, list_files, name_within, usual_folders
+from ..folders import (
+    Listings,
+    image_folders_of,
+    image_stem,
+    label_folder_of,
+    list_files,
+    name_within,
+    usual_folders,
+)
 from ..image_formats import is_image
 from ..image_search import search, without_stand_ins
 from ..request import Request, Role, split_kind
@@ -92,7 +100,7 @@ def _locate(request: Request, index: Path, paths: Sequence[Path]) -> dict[Path, 
         if not (there := [path for path in paths if os.path.exists(found[path])]):
             continue
         customary = shared[:count] in ([".."], ["data"]) or shared[:count][-1:] == [here.name]
-        if count and (not customary or os.path.exists(here / there[0])):
+        if start != here or (count and (not customary or os.path.exists(here / there[0]))):
             request.problems.warnings.append(f"{index}: took {there[0]} to mean {found[there[0]]}.")
         return found
     return {path: here / path for path in paths}
@@ -146,15 +154,23 @@ def _read_places(
                 text = "took for background, as YOLO does, {} images with no label file"
                 problems.tally(text, os.path.basename(image))
 
-    # A list may share its folders with other lists, unless all of those are being read.
-    folders = [place for place in places if place.is_dir()]
-    searched = {Path(f(str(folder))) for folder in folders for f in (label_folder_of, str)}
-    if whole_set:
-        searched |= {root / "labels", *(file.parent for file in files)}
-    for folder in sorted(folder for folder in searched if searched.isdisjoint(folder.parents)):
-        for other in list_files(folder):
-            unused = other.suffix.lower() == ".txt" and other not in files and other not in places
-            if unused and not is_aside(other):
-                text = "left out {} label files with no image in the set"
-                problems.tally(text, os.path.relpath(other, root))
+    _name_unused(request, root, places, files, whole_set)
     return replace(labels, entries=entries)
+
+
+def _name_unused(
+    request: Request, root: Path, places: Sequence[Path], used: Collection[Path], whole_set: bool
+) -> None:
+    """Unless the whole set was read, a label file that has an image may be another split's."""
+    folders = [place for place in places if place.is_dir()]
+    searched = {*folders, *(Path(label_folder_of(str(folder))) for folder in folders)}
+    searched |= {file.parent for file in used} | ({root / "labels"} if whole_set else set())
+    listings = Listings()
+    for folder in sorted(folder for folder in searched if searched.isdisjoint(folder.parents)):
+        for file in list_files(folder):
+            if file.suffix.lower() != ".txt" or file in used or file in places or is_aside(file):
+                continue
+            homes = str(file.parent), *image_folders_of(str(file.parent))
+            if whole_set or not any(listings.image(home, file.stem) for home in homes):
+                text = "left out {} label files with no image in the set"
+                request.problems.tally(text, os.path.relpath(file, root))
