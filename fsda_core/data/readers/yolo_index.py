@@ -44,7 +44,7 @@ def read_data_yaml(request: Request, path: Path) -> Labels:
 
 def read_darknet(request: Request, path: Path) -> Labels:
     pairs = (re.split(r"(?:^|\s)[#;]", line)[0].partition("=") for _, line in read_lines(path))
-    settings = {key.strip(): value.strip(" \t\"'") for key, _, value in pairs}
+    settings = {key.strip(): value.strip().strip("\"'") for key, _, value in pairs}
     if not settings.get("names"):
         raise UserError(f"{path} is not a Darknet .data file: it has no 'names = FILE'.")
     # By its bare name, so that the file cannot have any other on this machine read as class names.
@@ -113,7 +113,8 @@ def _read_places(
     root, listings, problems = legends.root, Listings(), request.problems
 
     def label_file(folder: str, name: str) -> str | None:
-        stem = os.path.splitext(name)[0] if listings.file(folder, name) else image_stem(name)
+        if (stem := image_stem(name)) == name and listings.file(folder, name):
+            stem = os.path.splitext(name)[0]  # an image with an unusual suffix
         files = (listings.file(place, f"{stem}.txt") for place in (label_folder_of(folder), folder))
         return next(filter(None, files), None)
 
