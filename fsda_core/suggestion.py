@@ -6,24 +6,22 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from detectron2.config import CfgNode
 from detectron2.structures import Instances
 from torch import Tensor
 from torch.nn import functional as F
 from tqdm import tqdm
 
 from .data import Dataset, Role, load_dataset
-from .data.classes import find_classes, merge_classes
-from .data.dataset import Record, annotation, to_coco
+from .data.classes import merge_classes
+from .data.dataset import Record, to_coco
 from .data.images import read_image, require_readable
 from .engine import Predictor
 from .errors import UserError
-from .evaluation import detect_image
 from .evaluation.embeddings import embed_boxes
 from .files import atomic_write, locked, require_unused, write_json
 from .log import logger
-from .modeling import Detector
 from .report import contact_sheet, save_picture
+from .teaching import DetectorLabeller
 
 # The layout of CVAT's "COCO 1.0".
 _IMAGES, _LABELS = "images", "annotations/instances_default.json"
@@ -51,17 +49,15 @@ def suggest(
     dataset = load_dataset(images, Role.IMAGES, predictor.cfg)
     chosen = choose_images(predictor, dataset, count)
 
-    classes, root, records = merge_classes(predictor.classes), dataset.folder(), []
-    categories = torch.tensor(find_classes(predictor.classes, classes))
+    classes, root = merge_classes(predictor.classes), dataset.folder()
+    records = DetectorLabeller(predictor.detector).label_records(
+        chosen, classes, predictor.threshold
+    )
     with locked(out):
-        for record in chosen:
-            file = Path(os.path.abspath(record["file_name"]))
+        for record in records:
+            record["file_name"] = str(file := Path(os.path.abspath(record["file_name"])))
             with atomic_write(out / _IMAGES / file.relative_to(root)) as copy:
                 copy.write(file.read_bytes())
-            found = predictor(read_image(record))
-            corners = found.pred_boxes.tensor.double().round(decimals=1).tolist()
-            boxes = list(map(annotation, corners, categories[found.pred_classes].tolist()))
-            records.append({**record, "file_name": str(file), "annotations": boxes})
         content = to_coco(drafts := Dataset(dataset.name, records, classes, []))
         content["info"] = {"description": "Model-labelled drafts, to be corrected."}
         for image in content["images"]:
@@ -82,8 +78,8 @@ def choose_images(predictor: Predictor, dataset: Dataset, count: int) -> list[Re
         raise UserError(f"-n must be from 1 to {total}, the images in {dataset.name}.")
     require_readable(dataset.records)
     records = tqdm(dataset.records, "looking", unit="image", leave=False, disable=None)
-    detector = predictor.detector.for_prediction(_FAINTEST_SCORE)
-    objects = [_objects_in(record, predictor.cfg, detector) for record in records]
+    labeller = DetectorLabeller(predictor.detector.for_prediction(_FAINTEST_SCORE))
+    objects = [_objects_in(record, labeller) for record in records]
     return [dataset.records[index] for index in cover(*_resemblance(objects), count)]
 
 
@@ -101,9 +97,10 @@ def cover(resemblance: Tensor, weights: Tensor, count: int) -> list[int]:
     return chosen
 
 
-def _objects_in(record: Record, cfg: CfgNode, detector: Detector) -> Instances:
+def _objects_in(record: Record, labeller: DetectorLabeller) -> Instances:
     """The whole image is one too, of a class of its own: a detector may find nothing at all."""
-    found = detect_image(cfg, detector, image := read_image(record))
+    detector, image = labeller.detector, read_image(record)
+    (found,) = labeller.find([image])
     whole = torch.tensor([[0, 0, record["width"], record["height"]]])
     boxes = torch.cat([found.pred_boxes.tensor, whole])
     return Instances(

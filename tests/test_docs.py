@@ -7,7 +7,6 @@ import subprocess
 import sys
 import webbrowser
 from functools import reduce
-from importlib import import_module
 
 import pytest
 import torch
@@ -79,7 +78,8 @@ def small(monkeypatch):
     monkeypatch.setattr("asyfod.views._MOST_IMAGES", 4)
     monkeypatch.setattr("sffsda.labelling.drafts._FEWEST_CANDIDATES", 1)
     monkeypatch.setattr("sffsda.source_detector.TRIAL_IMAGES", 2)
-    monkeypatch.setattr(import_module("sffsda.scenes.survey"), "_MOST_IMAGES", 2)
+    monkeypatch.setattr("fsda_core.teaching.views._TRIAL_IMAGES", 2)
+    monkeypatch.setattr("fsda_core.teaching.survey._MOST_IMAGES", 2)
 
     instead_of_a_person(monkeypatch, lambda page: [{"status": "accepted"}] * 10)
     monkeypatch.setattr(webbrowser, "open", lambda *_, **__: True)

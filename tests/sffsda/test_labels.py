@@ -12,13 +12,13 @@ from PIL import Image
 from fsda_core.checkpoint import load_detector
 from fsda_core.data import load_dataset
 from fsda_core.errors import UserError
+from fsda_core.teaching import CloseUps, DetectorLabeller
 from sffsda import LabelSet, fit_head, label, load_gan, load_head, synthesize, twin_agreement
 from sffsda.label_head import LabelHead
 from sffsda.label_head.head import Prediction
 from sffsda.label_head.loss import Targets, build_targets, gaussian_radius, head_losses
 from sffsda.labelling import export_labels, import_labels, open_labels
 from sffsda.labelling.drafts import draft_labels
-from sffsda.source_detector import SourceDetector
 from tests.helpers import factory_config
 
 
@@ -33,12 +33,12 @@ def test_twin_labels_cover_the_classes_and_never_replace_a_file(adapted_file, tw
 def test_an_image_with_a_mistaken_class_is_not_a_twin_label(monkeypatch):
     calls = itertools.count()
 
-    def detect(self, image, margin):
+    def detect(image):
         category = torch.tensor([int(next(calls) % 25 == 0)])  # a "person" in 4% of the twins
         box = Boxes(torch.tensor([[9.0, 9, 40, 40]]))
         return Instances((64, 64), pred_boxes=box, scores=torch.ones(1), pred_classes=category)
 
-    monkeypatch.setattr(SourceDetector, "_detect", detect)
+    monkeypatch.setattr(CloseUps, "find", lambda _, images: map(detect, images))
     detector = load_detector("demo-ssd")
     labels = draft_labels(
         factory_config("demo-ssd"), load_gan("demo-generator"), detector, 10, "twin"
@@ -48,13 +48,14 @@ def test_an_image_with_a_mistaken_class_is_not_a_twin_label(monkeypatch):
 
 @pytest.mark.parametrize("classes", [[], ["car"]])
 def test_a_class_that_is_always_disputed_is_a_mistake(classes, monkeypatch):
-    def detect(cfg, detector, image, margin):
+    def detect(image):
         # In every other twin, the car seems rather to be a person.
         scores = torch.tensor([0.3, 0.7] if image.sum() % 2 else [0.9, 0.02])
         boxes = Boxes(torch.tensor([[9.0, 9, 40, 40]] * 2))
         return Instances((64, 64), pred_boxes=boxes, scores=scores, pred_classes=torch.arange(2))
 
-    monkeypatch.setattr("sffsda.source_detector.detect_with_margin", detect)
+    monkeypatch.setattr("fsda_core.teaching.views._MARGINS", [0.0])
+    monkeypatch.setattr(DetectorLabeller, "find", lambda _, images: map(detect, images))
     cfg = factory_config("demo-ssd", "SFFSDA.LABELS.CLASSES", classes)
     labels = draft_labels(cfg, load_gan("demo-generator"), load_detector("demo-ssd"), 10, "twin")
     assert [[box.name for box in sample.boxes] for sample in labels.samples] == [["car"]] * 10
@@ -116,6 +117,7 @@ def test_labels_go_through_another_tool_as_coco(adapted_file, twin_labels, tmp_p
     gan, labels = load_gan(adapted_file), LabelSet.read(twin_labels)
     coco = export_labels(labels, gan, tmp_path / "export")
     content = json.loads(coco.read_text())
+    assert content["licenses"] == content["annotations"][0]["segmentation"] == []  # for CVAT
     # The tool enlarges, renames and reorders the images; the person skips one and adds a class.
     for entry in content["images"]:
         picture = Image.open(coco.parent / entry["file_name"]).resize((128, 128))

@@ -9,12 +9,12 @@ from fsda_core.data.dataset import annotation
 from fsda_core.data.images import read_image
 from fsda_core.data.pool import ImagePool
 from fsda_core.errors import UserError
+from fsda_core.teaching.voting import vote
 from sffsda import survey
 from sffsda.finetuning.trainer import guarded_classes
 from sffsda.generated_set import save_png
 from sffsda.scenes import SceneComposer
 from sffsda.scenes.composition import paste
-from sffsda.scenes.survey import vote
 from tests.helpers import edited_labels, factory_config
 
 

@@ -13,7 +13,7 @@ from fsda_core.engine import Predictor
 from fsda_core.errors import UserError
 from fsda_core.evaluation.embeddings import embed_boxes
 from fsda_core.suggestion import cover
-from tests.helpers import error_of, fsda
+from tests.helpers import error_of, faster_rcnn_run, fsda
 
 
 def test_each_choice_adds_the_most_that_any_image_can():
@@ -59,6 +59,18 @@ def test_suggestions_skip_copies_and_open_as_shots(model, scenes, tmp_path):
         assert [box["category_id"] for box in record["annotations"]] == found.pred_classes.tolist()
         boxes = [box["bbox"] for box in record["annotations"]]
         np.testing.assert_allclose(boxes, found.pred_boxes.tensor, atol=0.06)
+
+
+def test_a_detectron2_detector_suggests_drafts_that_cvat_takes(scenes, tmp_path):
+    cfg = faster_rcnn_run(tmp_path)
+    fsda("suggest", cfg.MODEL.WEIGHTS, scenes.test, "-n", 2, "--out", out := tmp_path / "out")
+    content = json.loads((out / "annotations/instances_default.json").read_text())
+    predictor = Predictor(cfg.MODEL.WEIGHTS)
+    counts = [len(predictor(out / "images" / image["file_name"])) for image in content["images"]]
+    assert len(counts) == 2 and len(content["annotations"]) == sum(counts) > 0
+    assert content["licenses"] == [] and all(
+        a["segmentation"] == [] for a in content["annotations"]
+    )
 
 
 def test_images_in_which_nothing_is_found_are_still_chosen_from(tmp_path):

@@ -7,17 +7,15 @@ from torch.nn import functional as F
 
 from fsda_core.checkpoint import read_checkpoint
 from fsda_core.data import Dataset
-from fsda_core.data.dataset import annotation
 from fsda_core.errors import UserError
 from fsda_core.evaluation import coco_scores
+from fsda_core.teaching import CloseUps, Labeller
 
 from .label_head import LabelHead
 from .label_head.head import block_outputs
-from .source_detector import SourceDetector
 from .stylegan2 import Gan
 
 _STREAM = 4  # of latents; neither the labelled nor the synthesized ones
-_LOW_SCORE = 0.05
 
 
 def twin_agreement(cfg: CfgNode, gan: Gan, head: LabelHead | None = None) -> dict[str, float]:
@@ -31,29 +29,29 @@ def twin_agreement(cfg: CfgNode, gan: Gan, head: LabelHead | None = None) -> dic
     truncation = gan.truncation_under(cfg)
     z = gan.latents(cfg.SFFSDA.METRICS.SAMPLES, cfg.SEED, _STREAM)
     twins = list(gan.twin.render(z, truncation))
-    detector = SourceDetector(cfg, read_checkpoint(cfg.MODEL.WEIGHTS).build(cfg), twins)
-    truth = [detector(twin, cfg.SFFSDA.LABELS.SCORE_THRESH) for twin in twins]
+    labeller = CloseUps(read_checkpoint(cfg.MODEL.WEIGHTS).build(cfg), twins)
+    truth = list(labeller.label(twins, cfg.SFFSDA.LABELS.SCORE_THRESH))
     if not any(map(len, truth)):
         raise UserError(f"{cfg.MODEL.WEIGHTS} finds nothing in the twins to compare with.")
 
     overlaps = []
-    for image, before in zip(gan.render(z, truncation), truth, strict=True):
-        after = detector(image, _LOW_SCORE)[: len(before)]
-        overlaps.append(F.pad(pairwise_iou(before.pred_boxes, after.pred_boxes), (0, 1)).amax(1))
+    for after, before in zip(labeller.find(gan.render(z, truncation)), truth, strict=True):
+        best = after.pred_boxes[: len(before)]
+        overlaps.append(F.pad(pairwise_iou(before.pred_boxes, best), (0, 1)).amax(1))
     scores = {"box IoU": float(torch.cat(overlaps).mean())}
     if head is not None:
         threshold, batches = cfg.SFFSDA.SYNTHESIS.SCORE_THRESH, gan.synthesize(z, truncation)
         found = [x for b in batches for x in head.detect(block_outputs(b.activations), threshold)]
-        by_class = coco_scores(_as_dataset(truth, detector.classes), found, head.classes, 100)
+        by_class = coco_scores(_as_dataset(truth, labeller), found, head.classes, 100)
         known = [by_class[key] for name in head.classes if (key := f"AP50-{name}") in by_class]
         scores["label head AP50"] = float(torch.tensor(known).mean())
     return scores
 
 
-def _as_dataset(detections: list[Instances], classes: list[str]) -> Dataset:
-    records = []
-    for found in detections:
-        boxes = map(annotation, found.pred_boxes.tensor.tolist(), found.pred_classes.tolist())
+def _as_dataset(labels: list[Instances], labeller: Labeller) -> Dataset:
+    classes, records = labeller.classes, []
+    for found in labels:
+        boxes = labeller.annotations(found, classes)
         height, width = found.image_size
-        records.append({"file_name": "", "width": width, "height": height, "annotations": [*boxes]})
+        records.append({"file_name": "", "width": width, "height": height, "annotations": boxes})
     return Dataset("the twins", records, classes, list(range(len(classes))))

@@ -6,14 +6,14 @@ from dataclasses import replace
 from itertools import chain, zip_longest
 
 from detectron2.config import CfgNode
-from detectron2.structures import Instances
+from detectron2.structures import Instances, pairwise_iou
 
 from fsda_core.data.classes import find_classes, merge_classes
 from fsda_core.labelling import DRAFT, Box
 from fsda_core.log import logger
 from fsda_core.modeling import Detector
+from fsda_core.teaching import CloseUps, DetectorLabeller, View
 
-from ..source_detector import SourceDetector
 from ..stylegan2 import Gan
 from .label_set import LabelledLatent, LabelSet
 
@@ -21,6 +21,7 @@ _STREAM = 1  # of latents; synthesis draws others
 _CANDIDATES_PER_SAMPLE, _FEWEST_CANDIDATES = 4, 100
 # A class that fewer of the twins show beyond dispute is taken for the detector's mistake.
 _MIN_CLASS_SHARE = 0.05
+_RIVAL_IOU, _RIVAL_SCORE = 0.5, 0.1
 
 
 def draft_labels(
@@ -39,14 +40,15 @@ def draft_labels(
 
     logger.info(f"Running the source detector on {len(z)} twins.")
     twins = list(gan.twin.render(z, truncation))
-    source = SourceDetector(cfg, detector, twins)
-    found = [source(twin, settings.SCORE_THRESH / 2) for twin in twins]
+    labeller = CloseUps(detector, twins)
+    found = list(labeller.label(twins, settings.SCORE_THRESH, doubt=settings.SCORE_THRESH / 2))
     names = [None if i is None else classes[i] for i in find_classes(detector.classes, classes)]
-    confident = [x[x.scores >= settings.SCORE_THRESH] for x in found]
+    confident = [x[~x.ignored] for x in found]
     boxes = [_boxes(x, names) for x in confident]
     shown = Counter(name for image in boxes for name in {box.name for box in image})
     # It takes a share of a generator's cars for horses, but then seldom without a thought of cars.
-    undisputed = map(source.undisputed, twins, confident)
+    with_alternatives = View(DetectorLabeller(detector), labeller.margin)
+    undisputed = map(_undisputed, confident, with_alternatives.find(twins))
     counts = Counter(index for x in undisputed for index in x.pred_classes.unique().tolist())
     mistaken = {
         index
@@ -76,6 +78,13 @@ def _boxes(found: Instances, names: Sequence[str | None]) -> list[Box]:
     corners = found.pred_boxes.tensor.double().round(decimals=2).tolist()
     named = zip((names[index] for index in found.pred_classes), corners, strict=True)
     return [Box(name, *box) for name, box in named if name is not None]
+
+
+def _undisputed(found: Instances, rivals: Instances) -> Instances:
+    """Those of `found` that the detector does not also take for another class."""
+    disputes = pairwise_iou(found.pred_boxes, rivals.pred_boxes) > _RIVAL_IOU
+    disputes &= found.pred_classes[:, None] != rivals.pred_classes
+    return found[~(disputes & (rivals.scores > _RIVAL_SCORE)).any(1)]
 
 
 def _sureness(found: Instances) -> float:

@@ -1,0 +1,52 @@
+"""Batch-norm statistics from the target images (Schneider et al., 2020)."""
+
+import torch
+from detectron2.structures import ImageList
+from torch import Tensor, nn
+
+from ..data import Dataset
+from ..data.dataset import training_scale
+from ..data.images import read_image
+from ..data.transforms import resized
+from ..inference.tiles import cut
+from ..modeling import Detector
+
+_MOST_IMAGES = 32  # or tiles; they pass as one batch
+
+
+def batch_norms(detector: Detector) -> list[nn.BatchNorm2d]:
+    """Not Detectron2's frozen ones, whose buffers need not be statistics."""
+    return [layer for layer in detector.modules() if isinstance(layer, nn.BatchNorm2d)]
+
+
+@torch.no_grad()
+def blend_statistics(detector: Detector, targets: Dataset, side: int, source_images: int) -> None:
+    """
+    Move the statistics below the head towards those of `targets`, at the long side `side`, or in
+    the detector's tiles if it has any. A few images give poor estimates, so the source's count as
+    much as `source_images` more.
+    """
+    records, rule, inputs = targets.records[:_MOST_IMAGES], detector.resizing, list[Tensor]()
+    for record in records:
+        scale = 1.0 if rule.frame else training_scale(record, side)
+        size = (max(1, round(scale * record[key])) for key in ("width", "height"))
+        image = torch.tensor(resized(read_image(record, scale), *size)).permute(2, 0, 1)
+        tiles, _ = cut(image, rule if rule.frame else rule.for_scaled_images())
+        order = torch.randperm(len(tiles), generator=torch.Generator().manual_seed(len(inputs)))
+        inputs += tiles[order[: _MOST_IMAGES // len(records)]].unbind()
+    batch = ImageList.from_tensors(inputs, pad_value=rule.fill).tensor
+    share = len(records) / (len(records) + source_images)
+
+    # Before the layer runs, so that each one sees the inputs that it will see in prediction.
+    def blend(norm: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        variance, mean = torch.var_mean(inputs[0], dim=(0, 2, 3), correction=0)
+        norm.get_buffer("running_mean").lerp_(mean, share)
+        norm.get_buffer("running_var").lerp_(variance, share)
+
+    hooks = []
+    for norm in batch_norms(detector.eval()):
+        norm.momentum = None  # turns off the fused kernel, which runs no hook
+        hooks.append(norm.register_forward_pre_hook(blend))
+    detector.head_inputs(detector.features(batch.to(detector.device)))
+    for hook in hooks:
+        hook.remove()
