@@ -92,7 +92,7 @@ def test_harm_leaves_the_source_detector_and_scores_the_adapted_one(harmed, scen
 
 
 def test_a_harmed_run_stays_so_until_a_test_set_overrules_it(harmed, scenes, tmp_path, capsys):
-    out, command, method, _ = harmed
+    out, command, _, _ = harmed
     first = shutil.copytree(out, tmp_path / "first")
     untested = ["--folds", 0] * (command[0] == "adapt")
     for flags in (["--test", scenes.test], untested):

@@ -1,6 +1,7 @@
 """`fsda factory run`: every stage in turn, skipping those that are done."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -104,12 +105,14 @@ def run_factory(
         if compare:
             models |= {name: baseline(chain) for name, baseline in BASELINES.items()}
         if chain.detector:
-            models = {SOURCE_ONLY: chain.source_detector(), **models}
+            models = {SOURCE_ONLY: Path(cfg.MODEL.WEIGHTS), **models}
         rows = {
             name: chain.score(name, model, test_set) if test_set else Trained(model)
             for name, model in models.items()
             if model
         }
+        if chain.detector:
+            rows[SOURCE_ONLY] = replace(rows[SOURCE_ONLY], model=chain.source_detector())
         outcome = Outcome(chain.mapped_cfg, FACTORY, rows, test_set, guidance.images, _REMEDY)
         own = data_sections(chain.synthesized, chain.backgrounds, metrics)
         command = command_section("fsda factory run", flags, overrides)
