@@ -19,7 +19,7 @@ from .loss import Targets, build_targets, head_losses
 
 _SAVE_PERIOD = 100  # steps
 _MAX_GRADIENT_NORM = 10.0
-_OPTIONS = {"AdamW": {"capturable": True}, "SGD": {"momentum": 0.9}}
+_OPTIONS: dict[str, dict[str, float]] = {"AdamW": {"capturable": True}, "SGD": {"momentum": 0.9}}
 
 
 class HeadTrainer:

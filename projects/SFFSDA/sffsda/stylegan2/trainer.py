@@ -143,7 +143,8 @@ class GanTrainer:
     @torch.no_grad()
     def update_average(self, done: Tensor) -> None:
         """`done` counts the generator's steps, with this one."""
-        weight = 1 - 0.5 ** (1 / (_EMA_RAMP * done).clamp(max=self.settings.EMA_HALF_LIFE))
+        half_life = (_EMA_RAMP * done).clamp(max=self.settings.EMA_HALF_LIFE)
+        weight = 1 - torch.exp2(-1 / half_life)
         for mean, now in zip(self.average.parameters(), self.generator.parameters(), strict=True):
             if now.requires_grad:
                 mean.lerp_(now, weight)
