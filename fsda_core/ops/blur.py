@@ -22,7 +22,8 @@ def blur(x: Tensor, padding: int, stride: int = 1) -> Tensor:
 
 def blur_kernel(x: Tensor) -> Tensor:
     """The weight of the same filter as a depthwise convolution of `x`."""
-    return _kernel(x.shape[1], x.dtype, x.device)
+    make = _kernel.__wrapped__ if torch.compiler.is_compiling() else _kernel  # its tensors are fake
+    return make(x.shape[1], x.dtype, x.device)
 
 
 @cache  # a CUDA graph cannot copy it from the host

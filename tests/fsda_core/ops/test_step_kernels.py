@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch import nn
 
+from fsda_core.modeling.fusion import use_cpu_kernels
 from fsda_core.ops.batch_norm import can_fuse, fused_batch_norm
 from fsda_core.ops.blur import blur
 from fsda_core.ops.box_swap import swap_boxes
@@ -103,3 +104,25 @@ def test_a_box_off_the_image_is_not_swapped():
     image, boxes = np.zeros((8, 8, 3), np.uint8), np.array([[0, 0, 4, 4], [4, 4, 9, 8]])
     with pytest.raises(ValueError, match="within the image"):
         swap_boxes(image, boxes, np.ones(2), np.array([[0, 1]]), np.ones(1))
+
+
+class AllThree(nn.Module):
+    def __init__(self):
+        super().__init__()
+        conv = nn.Conv2d(4, 4, 5, groups=4, bias=False)
+        self.layers = use_cpu_kernels(nn.Sequential(conv, nn.BatchNorm2d(4)))
+
+    def forward(self, x):
+        return blur(self.layers(x), 1)
+
+
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+def test_the_kernels_step_aside_under_compile_and_export(device):
+    model = AllThree().to(memory_format=torch.channels_last)
+    x = torch.randn(2, 4, 9, 9).contiguous(memory_format=torch.channels_last)
+    graphs = [torch.export.export(model, (x,)).graph_module]
+    compiled = torch.compile(model, fullgraph=True, backend=lambda g, _: graphs.append(g) or g)
+    torch.testing.assert_close(compiled(x), model(x))
+    assert blur(x, 1, stride=2).sum().item()  # export left no fake tensor in the filter's cache
+    assert len(graphs) == 2
+    assert not any("ops.fsda" in graph.code or "autograd_function" in graph.code for graph in graphs)
