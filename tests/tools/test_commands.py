@@ -240,7 +240,7 @@ def test_the_source_stage_is_kept_when_only_the_adaptation_changes(
     threshold = "DATASETS.PSEUDO_LABELS.SCORE_THRESH"
     assert f"lower {threshold}" in error_of(*command, *TINY_BATCH, threshold, 0.999)
     fsda(*command, *TINY_BATCH, threshold, 0.02, "ASYFOD.MASKING", "none")
-    assert capsys.readouterr().out.count("is already trained") == 1
+    assert capsys.readouterr().out.count("is already trained") == 2  # with the start
     assert (tmp_path / "model_final.pth").exists()
 
 

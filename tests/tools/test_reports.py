@@ -10,6 +10,7 @@ import torch
 from fsda_core.checkpoint import read_checkpoint
 from fsda_core.data import load_dataset
 from fsda_core.engine import Predictor
+from fsda_core.engine.run_folder import trained_model
 from fsda_core.evaluation import coco_scores, detect
 from tests.helpers import QUICK_FACTORY, edited_labels, error_of, fsda, same_weights
 
@@ -80,10 +81,10 @@ def test_predict_takes_the_recommended_threshold_and_a_resumed_run_keeps_it(
 ):
     out, command = estimated
     threshold = read(out / "verdict.json")["threshold"]
-    assert Predictor(out / "model_final.pth").threshold == threshold != 0.25
+    assert Predictor(trained_model(out)).threshold == threshold != 0.25
     copy = shutil.copytree(out, tmp_path / "copy")
     fsda(*command, "--test", scenes.shots, "--resume", "--out", copy)
-    assert Predictor(copy / "model_final.pth").threshold == threshold
+    assert Predictor(trained_model(copy)).threshold == threshold
     assert "estimate" not in read(copy / "results.json")["asyfod"]
     assert {"test", "estimate"} <= read(copy / "verdict.json").keys()
 
@@ -122,4 +123,4 @@ def test_a_report_is_offline_fits_a_phone_and_shows_names_as_text(
 
     _, *words = shlex.split(browser.find_element("tag name", "pre").text)
     fsda(*words, "--out", tmp_path, *["--folds", 0] * (kind == "adapt"))
-    assert same_weights(tmp_path / "model_final.pth", out / "model_final.pth")
+    assert same_weights(trained_model(tmp_path), trained_model(out))
