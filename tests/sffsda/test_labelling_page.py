@@ -243,6 +243,21 @@ def test_edits_made_while_the_command_is_down_reach_the_next_one(tab_stays, comm
     assert saved(command, page) == [drawn, ("rejected", [CAR]), UNTOUCHED, UNTOUCHED]
 
 
+def test_a_browser_whose_storage_fills_up_saves_each_edit_once(command, page):
+    command.stop()
+    press(page, "r")
+    fill = """
+        localStorage.filler = "";
+        for (let size = 2 ** 23; size; size >>= 1)
+          try { localStorage.filler += "x".repeat(size); } catch {}
+    """
+    page.execute_script(fill)
+    press(page, "r")
+    command.start()
+    assert saved(command, page) == [("rejected", [CAR])] * 2 + [UNTOUCHED] * 2
+    assert page.execute_script("delete localStorage.filler; return localStorage.length") == 0
+
+
 def test_the_warning_stays_in_view(command, page):
     command.stop()
     script = """

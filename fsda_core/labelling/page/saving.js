@@ -5,11 +5,12 @@ const PREFIX = location.pathname.slice(0, 9); // enough of the secret to tell la
 const EDITS_A_REQUEST = 50;
 const PATIENCE_MS = 10000;
 
-let queue = {};
+let storage = {};
 try {
-  queue = localStorage ?? queue;
+  storage = localStorage ?? storage;
 } catch {} // the browser forbids it, and edits last as long as the tab
 
+let queue = storage;
 let stored = null; // the server's last answer
 let lastRequest = Promise.resolve();
 
@@ -59,6 +60,6 @@ async function send(route) {
   });
   if (!reply.ok) throw new Error((await reply.text()).replace(/\.$/, ""));
   stored = await reply.json();
-  for (const key of sent) delete queue[key];
+  for (const key of sent) for (const place of [queue, storage]) delete place[key];
   return stored.notices;
 }
