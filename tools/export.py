@@ -10,7 +10,7 @@ from fsda_core.command import command
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = Parser(prog="fsda export", description=__doc__)
-    parser.add_argument("model", metavar="MODEL", help="an fsda, YOLOv5 or SSD checkpoint")
+    parser.add_argument("model", metavar="MODEL", help="an fsda, YOLOv5, SSD or RetinaNet file")
     parser.add_argument("out", metavar="OUT.onnx", help="a new file")
     add_prediction_flags(parser)
     args = parser.parse_args(argv)

@@ -3,6 +3,7 @@ Running a detector over many images. Only tiles of one size share a batch, so an
 padded for another's sake, and its result does not depend on them.
 """
 
+import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
@@ -13,16 +14,12 @@ import torch
 from detectron2.evaluation import inference_context
 from detectron2.structures import Boxes, Instances
 from torch import Tensor
-from tqdm import tqdm
 
-from ..data.dataset import Record
-from ..data.images import read_image
 from .resizing import Resizing
 from .selection import Detections, Selection, select
 from .tiles import Layout, cut, join
 
-# A CPU is quickest on what fits into its cache, and a GPU on much at once.
-_BATCH_PIXELS = {"cpu": 4 * 320**2, "cuda": 32 * 640**2}
+_GPU_TURN = threading.Lock()  # so that the threads' batches need its memory one at a time
 
 
 class Network(Protocol):
@@ -43,10 +40,9 @@ class Network(Protocol):
     def folded(self) -> Any: ...
 
 
-def detect_records(detector: Network, records: Sequence[Record]) -> Iterator[Instances]:
-    """As :func:`detect`, for a set's images, with a progress bar on a terminal."""
-    found = detect(detector.folded(), map(read_image, records))
-    yield from tqdm(found, "detecting", len(records), unit="image", leave=False, disable=None)
+def batch_pixels(device: torch.device) -> int:
+    """A CPU is quickest on what fits into its cache, and a GPU on much at once."""
+    return 8 * 320**2 if device.type == "cpu" else 16 * 640**2
 
 
 def detect_image(detector: Network, image: np.ndarray | Tensor) -> Instances:
@@ -64,7 +60,7 @@ def detect(
         images: RGB in 0..255, of any sizes, as `[H,W,3]` arrays or `[3,H,W]` tensors.
         resizing: in the place of the detector's own.
     """
-    budget = _BATCH_PIXELS.get(detector.device.type, _BATCH_PIXELS["cuda"])
+    budget = batch_pixels(detector.device)
     waiting: list[tuple[Tensor, Layout]] = []
     for image in images:
         pixels = image if isinstance(image, Tensor) else torch.tensor(image).permute(2, 0, 1)
@@ -109,11 +105,12 @@ def _detect_together(
 
 
 def _in_batches(detector: Network, tiles: Tensor, count: int) -> Detections:
-    parts = []
+    parts, device = [], detector.device
+    turn = nullcontext() if device.type == "cpu" else _GPU_TURN
     # Switching modes visits every module, which costs a tenth of a small detector's time.
-    with inference_context(detector) if detector.training else nullcontext():
+    with turn, inference_context(detector) if detector.training else nullcontext():
         for first in range(0, len(tiles), count):
-            batch = tiles[first : first + count].to(detector.device)
+            batch = tiles[first : first + count].to(device)
             found = detect_tiles(detector, batch.contiguous(memory_format=torch.channels_last))
             parts.append(found._replace(tiles=found.tiles + first))
     return Detections(*(torch.cat(field).cpu() for field in zip(*parts, strict=True)))

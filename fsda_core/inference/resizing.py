@@ -43,6 +43,11 @@ class Resizing:
             **own,
         )
 
+    def __str__(self) -> str:
+        if self.frame:
+            return f"at {self.long_side / self.frame:.3g} times their size, in tiles of {self.tile}"
+        return f"at {self.long_side} pixels" if self.short_side or self.square else "at their size"
+
     @property
     def side(self) -> int:
         """The side of a tile. A square detector sees every image at this size."""

@@ -54,11 +54,13 @@ class Detections(NamedTuple):
 
 def select(boxes: Tensor, scores: Tensor, rule: Selection) -> Detections:
     """The detections, in no order, among a batch's `[N,P,4]` boxes with `[N,P,C]` scores."""
-    passing = scores > rule.threshold
-    if not rule.multi_label:
-        passing &= scores == scores.amax(2, keepdim=True)
-    tiles, slots, classes = passing.nonzero().unbind(1)
-    found = Detections(boxes[tiles, slots], scores[tiles, slots, classes], classes, tiles)
+    best = scores.amax(2)
+    tiles, slots = (best > rule.threshold).nonzero().unbind(1)
+    torch._check(slots.shape[0] < 2**31)  # else the exporter's own bounds overflow
+    rows = scores[tiles, slots]
+    passing = rows > rule.threshold if rule.multi_label else rows == best[tiles, slots][:, None]
+    row, classes = passing.nonzero().unbind(1)
+    found = Detections(boxes[tiles[row], slots[row]], rows[row, classes], classes, tiles[row])
 
     def groups() -> Tensor:
         return found.tiles * scores.shape[2] + found.classes

@@ -75,10 +75,11 @@ def _along(length: Tensor, tile: Tensor, overlap: int) -> Tensor:
     """`[T,3]`: the starts of tiles that are evenly spread along an axis, and each one's share."""
     room, stride = length - tile, (tile - overlap).clamp(min=1)
     gaps = (room + stride - 1) // stride
-    starts = (torch.arange((gaps + 1).item()) * (room.double() / gaps.clamp(min=1))).round()
-    before, after = torch.cat([starts[:1] - _FAR, starts]), torch.cat([starts, starts[:1] + _FAR])
-    borders = (before + tile + after) / 2
-    return torch.stack([starts, borders[:-1] - _SHARED_MARGIN, borders[1:] + _SHARED_MARGIN], 1)
+    indices, spacing = torch.arange((gaps + 1).item()), room.double() / gaps.clamp(min=1)
+    before, starts, after = (((indices + step) * spacing).round() for step in (-1, 0, 1))
+    low = torch.where(indices > 0, (before + tile + starts) / 2 - _SHARED_MARGIN, -_FAR)
+    high = torch.where(indices < gaps, (starts + tile + after) / 2 + _SHARED_MARGIN, _FAR)
+    return torch.stack([starts, low, high], dim=1)
 
 
 def _crops(image: Tensor, tops: Tensor, lefts: Tensor, size: Tensor) -> Tensor:

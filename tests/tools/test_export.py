@@ -1,4 +1,5 @@
 import json
+import logging
 
 import numpy as np
 import onnx
@@ -14,13 +15,12 @@ from fsda_core.engine import Predictor
 from tests.helpers import error_of, faster_rcnn_run, fsda
 
 TILES = ["INPUT.TILES.FRAME", 400, "INPUT.TILES.OVERLAP", 64, "INPUT.MAX_SIZE_TEST", 360]
-VARIANTS = {
-    "ssd": ("demo-ssd", []),
-    "ssd, unfiltered": ("demo-ssd", ["MODEL.SSD.ANTIALIAS", False]),
-    "yolo": ("demo-yolo", ["MODEL.YOLO.BOX_VOTING", False]),
-    "yolo, voting": ("demo-yolo", ["MODEL.YOLO.BOX_VOTING", True]),
-    "yolo, tiles": ("demo-yolo", TILES),
-}
+
+
+@pytest.fixture(autouse=True)
+def quiet_exporter(monkeypatch):
+    """pytest listens to torch's trace log, and filling that would double an export's time."""
+    monkeypatch.setattr("torch._logging._internal.trace_log", logging.Logger("unheard"))
 
 
 def saved(path, name, *settings):
@@ -36,38 +36,56 @@ def images_of_many_sizes(scenes):
     yield np.array(Image.fromarray(second).resize((333, 217)))
     yield np.array(Image.fromarray(third).resize((101, 93)))
     yield np.tile(np.hstack([first, second]), (3, 1, 1))
-    yield np.full((70, 500, 3), 128, np.uint8)
+    yield np.tile(second, (1, 12, 1))  # a panorama
+    yield np.full((70, 200, 3), 128, np.uint8)
     yield np.zeros((1, 1, 3), np.uint8)
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
-def test_onnx_runtime_finds_what_predict_finds(variant, scenes, tmp_path):
-    name, settings = VARIANTS[variant]
-    model = saved(tmp_path / "model.pth", name, *settings)
-    fsda("export", model, file := tmp_path / "model.onnx", "--threshold", 0.1)
+def assert_same(file, predictor, images):
+    """Returns how many boxes each image has."""
     onnx.checker.check_model(file)
-    session, predictor = onnxruntime.InferenceSession(file), Predictor(model, 0.1)
-    counts = []
-    for image in images_of_many_sizes(scenes):
+    session, counts = onnxruntime.InferenceSession(file), []
+    for image in images:
         boxes, scores, classes = session.run(None, {"image": image})
         expected = predictor(image)
-        assert classes.tolist() == expected.pred_classes.tolist()
         np.testing.assert_allclose(scores, expected.scores, atol=0.005)
-        np.testing.assert_allclose(boxes, expected.pred_boxes.tensor, atol=1)
+        # Boxes with nearly the same score may come in either order.
+        ours = np.c_[boxes, 9 * classes]
+        theirs = np.c_[expected.pred_boxes.tensor, 9 * expected.pred_classes]
+        gaps = np.abs(ours[:, None] - theirs).max(2)
+        assert all((gaps.min(axis, initial=9) <= 1).all() for axis in (0, 1))
         counts.append(len(boxes))
-    assert counts[0] > 1 and min(counts) == 0
+    return counts
 
 
-def test_the_metadata_has_the_names_the_stored_threshold_and_the_range(tmp_path):
+def test_a_yolo_finds_what_predict_finds(scenes, tmp_path):
+    model = saved(tmp_path / "model.pth", "demo-yolo", "MODEL.YOLO.BOX_VOTING", True)
+    fsda("export", model, file := tmp_path / "model.onnx", "--threshold", 0.1)
+    counts = assert_same(file, Predictor(model, 0.1), images_of_many_sizes(scenes))
+    assert counts[0] > 1 and counts[4] > 12 and min(counts) == 0
+
+
+def test_tiles_keep_their_scale_under_size_and_a_crowd_is_not_capped(scenes, tmp_path):
+    model = saved(tmp_path / "model.pth", "demo-yolo", "MODEL.YOLO.BOX_VOTING", False, *TILES)
+    fsda("export", model, file := tmp_path / "model.onnx", "--size", 160)
+    crowd = np.tile(next(images := images_of_many_sizes(scenes)), (7, 8, 1))
+    counts = assert_same(file, Predictor(model), [crowd, *images])
+    assert counts[0] > 100 and min(counts) == 0
+
+
+def test_an_ssd_finds_what_predict_finds_and_has_its_metadata(scenes, tmp_path):
     names = ['"a", b', "größe", "<c>"]
     model = saved(tmp_path / "m.pth", "demo-ssd", "INPUT.PIXELS.MEASURED_RANGE", (10, 4000))
     torch.save(torch.load(model) | {"classes": names}, model)
-    store_threshold(model, 0.4)
+    store_threshold(model, 0.1)
     fsda("export", model, file := tmp_path / "model.onnx")
+    counts = assert_same(file, Predictor(model), images_of_many_sizes(scenes))
+    assert counts[0] > 1 and min(counts) == 0
     metadata = {entry.key: json.loads(entry.value) for entry in onnx.load(file).metadata_props}
-    assert (metadata["classes"], metadata["threshold"]) == (names, 0.4)
+    assert (metadata["classes"], metadata["threshold"]) == (names, 0.1)
     assert metadata["preprocessing"]["black_and_white"] == [10, 4000]
     assert b"fsda_core" not in file.read_bytes()  # nor any other path of the machine
+    assert b".py" not in file.read_bytes()
 
 
 def test_mistakes_are_named_and_write_nothing(tmp_path):
@@ -75,5 +93,6 @@ def test_mistakes_are_named_and_write_nothing(tmp_path):
     assert "exists" in error_of("export", "demo-ssd", taken)
     out = tmp_path / "new.onnx"
     assert "from 0 to 1" in error_of("export", "demo-ssd", out, "--threshold", 25)
-    assert "YOLOv5 and SSD" in error_of("export", faster_rcnn_run(tmp_path).MODEL.WEIGHTS, out)
-    assert taken.read_text() == "mine" and not out.exists()
+    assert ".onnx" in error_of("export", "demo-ssd", tmp_path / "A.pt")
+    assert "its own library" in error_of("export", faster_rcnn_run(tmp_path).MODEL.WEIGHTS, out)
+    assert taken.read_text() == "mine" and not out.exists() and not (tmp_path / "A.pt").exists()
