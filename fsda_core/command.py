@@ -1,12 +1,15 @@
 """What every command does around its work. Imports nothing heavy, so that `--help` is quick."""
 
+import atexit
 import ctypes
 import errno
+import gc
 import platform
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 
 from .errors import UserError
 from .log import log_to_console
@@ -29,6 +32,19 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(m_mmap_max, 0)
 
 
+def _import_libraries() -> None:
+    """
+    They make a million lasting objects, which Python would search for garbage again and again,
+    and once more on exit. That is about a fifth of a short command's time.
+    """
+    if "torch" not in sys.modules:
+        gc.disable()
+        import_module("detectron2.data")
+        gc.freeze()
+        gc.enable()
+        atexit.register(gc.freeze)
+
+
 @contextmanager
 def command() -> Iterator[None]:
     """Log to the console, and end a user's mistake with its message and a non-zero status."""
@@ -36,6 +52,7 @@ def command() -> Iterator[None]:
     threading.excepthook = _report_thread_error
     try:
         with log_to_console(), handling_signals(stop_now):
+            _import_libraries()
             yield
     except (UserError, OSError) as error:
         if _is_full_disk(error):
@@ -45,7 +62,7 @@ def command() -> Iterator[None]:
             )
         sys.exit(f"error: {error}")
     except ModuleNotFoundError as error:
-        if error.name != "detectron2":
+        if str(error.name).partition(".")[0] != "detectron2":
             raise
         sys.exit(f"error: {_NO_DETECTRON2}")
     except Stopped as stop:

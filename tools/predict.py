@@ -2,12 +2,10 @@
 """Detect objects, and write predictions.json (COCO results format) and drawn pictures."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from fsda_tools.arguments import Parser, add_prediction_flags
 
 from fsda_core.command import command
-from fsda_core.files import locked
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -17,13 +15,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("images", metavar="INPUT", help="an image, a folder, a label file or a registered name")
     add("--out", required=True, metavar="DIR", help="the folder to write into")
     add_prediction_flags(parser)
+    add("--for-scoring", action="store_true", help="give the detections that --eval-only scores")
     add("overrides", nargs="*", metavar="KEY VALUE", help="config keys, such as INPUT.PIXELS'")
     args = parser.parse_intermixed_args(argv)
     with command():
         from fsda_core.engine import predict
 
-        with locked(Path(args.out).expanduser()):
-            predict(**vars(args))
+        predict(**vars(args))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from detectron2.evaluation.fast_eval_api import COCOeval_opt
 from detectron2.structures import Boxes, Instances
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
@@ -66,7 +67,11 @@ def read_results(dataset: Dataset, file: Path) -> list[Instances]:
 
 
 def matched(
-    dataset: Dataset, detections: Sequence[Instances], classes: Sequence[str], max_detections: int
+    dataset: Dataset,
+    detections: Sequence[Instances],
+    classes: Sequence[str],
+    max_detections: int,
+    kind: type[COCOeval] = COCOeval,
 ) -> COCOeval:
     """Once it has matched the boxes, in one range of areas."""
     results = [
@@ -82,7 +87,7 @@ def matched(
             if box.get("difficult"):
                 box["area"] = -1  # pycocotools ignores a box that is outside its range of areas
         truth.createIndex()
-        evaluation = COCOeval(truth, truth.loadRes(results) if results else COCO(), "bbox")
+        evaluation = kind(truth, truth.loadRes(results) if results else COCO(), "bbox")
         params = evaluation.params
         params.maxDets, params.areaRng = [max_detections], params.areaRng[:1]
         evaluation.evaluate()
@@ -93,9 +98,8 @@ def coco_scores(
     dataset: Dataset, detections: Sequence[Instances], classes: Sequence[str], max_detections: int
 ) -> Scores:
     """The mean is over every class with boxes in the set; one not in `classes` scores 0."""
-    evaluation = matched(dataset, detections, classes, max_detections)
-    with contextlib.redirect_stdout(io.StringIO()):
-        evaluation.accumulate()
+    evaluation = matched(dataset, detections, classes, max_detections, COCOeval_opt)
+    evaluation.accumulate()
     scored = [dataset.classes.index(name) for name in dataset.scored_counts()]
     # [IoU thresholds from 0.5 to 0.95, classes]
     table = 100 * evaluation.eval["precision"][..., 0, 0].mean(axis=1)[:, scored]

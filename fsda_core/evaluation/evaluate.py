@@ -8,10 +8,10 @@ from ..data import Dataset, Role, load_dataset
 from ..data.classes import missing_classes
 from ..errors import UserError, some_of
 from ..files import write_json
+from ..inference import detect_records
 from ..log import logger
 from ..modeling import Detector
 from .coco import Scores, coco_results, coco_scores
-from .inference import detect
 from .voc import all_point_scores, voc07_scores
 
 DETECTIONS = "coco_instances_results.json"
@@ -38,9 +38,8 @@ def evaluate(
     for dataset in datasets:
         _warn_of_lost_boxes(dataset, detector.classes, cap)
         processes = comm.get_world_size()
-        shards = comm.gather(
-            list(detect(cfg, detector, dataset.records[comm.get_rank() :: processes]))
-        )
+        own = dataset.records[comm.get_rank() :: processes]
+        shards = comm.gather(detect_records(detector, own))
         if not comm.is_main_process():
             continue
         detections = [shards[i % processes][i // processes] for i in range(len(dataset.records))]

@@ -10,7 +10,7 @@ from ..modeling import Detector
 
 
 def detect(cfg: CfgNode, detector: Detector, records: Sequence[Record]) -> Iterator[Instances]:
-    return inference.detect_records(detector, records)
+    return iter(inference.detect_records(detector, records))
 
 
 def detect_image(cfg: CfgNode, detector: Detector, image: np.ndarray) -> Instances:

@@ -3,10 +3,13 @@
 import copy
 from itertools import pairwise
 from typing import TypeVar
+from weakref import WeakKeyDictionary
 
+import torch
 from timm.layers import BatchNormAct2d, ConvNormAct
 from timm.models._efficientnet_blocks import DepthwiseSeparableConv, InvertedResidual
 from torch import Tensor, nn
+from torch.backends.cpu import get_cpu_capability
 from torch.nn.utils import fuse_conv_bn_eval
 
 from ..ops.batch_norm import can_fuse, fused_batch_norm
@@ -58,7 +61,7 @@ def use_cpu_kernels(model: Model) -> Model:
 
 
 def fold_batch_norms(model: Model) -> Model:
-    """A copy for inference, whose convolutions have taken over the batch norms behind them."""
+    """A copy for inference, whose convolutions have taken over the layers behind them."""
     model = copy.deepcopy(model).eval()
     for block in list(model.modules()):
         if isinstance(block, ConvBatchNorm | ConvNormAct):
@@ -74,6 +77,37 @@ def fold_batch_norms(model: Model) -> Model:
 def _fold(block: nn.Module, conv_name: str, norm_name: str) -> None:
     conv, norm = getattr(block, conv_name), getattr(block, norm_name, _NO_ACTIVATION)
     known = type(conv) in (nn.Conv2d, DepthwiseConv2d) and type(norm) in _FUSED_NORMS.values()
+    known = known and conv.padding_mode == "zeros" and not isinstance(conv.padding, str)
     if known and isinstance(norm, nn.BatchNorm2d) and norm.track_running_stats:
-        setattr(block, conv_name, fuse_conv_bn_eval(conv, norm))
-        setattr(block, norm_name, getattr(norm, "act", nn.Identity()))
+        conv = fuse_conv_bn_eval(conv, norm)
+        conv.__class__, conv.act = _FoldedConv2d, getattr(norm, "act", nn.Identity())
+        if isinstance(block, ConvBatchNorm):
+            conv.act, block.act = block.act, nn.Identity()
+        setattr(block, conv_name, conv)
+        setattr(block, norm_name, nn.Identity())
+
+
+class _FoldedConv2d(nn.Conv2d):
+    """
+    `act(conv(x))`, with weights that no longer change. On a CPU it calls oneDNN as `torch.compile`
+    does: with the weights reordered only once, and the activation in the same pass.
+    """
+
+    act: nn.Module
+
+    def forward(self, x: Tensor) -> Tensor:
+        plain = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or not _HAS_ONEDNN
+        if plain or not x.is_cpu or x.dtype != torch.float or torch.compiler.is_exporting():
+            return self.act(super().forward(x))
+        onednn, settings = torch.ops.mkldnn, (self.padding, self.stride, self.dilation, self.groups)
+        if self not in _REORDERED:
+            _REORDERED[self] = onednn._reorder_convolution_weight(self.weight, *settings, x.shape)
+        act = _ONEDNN_ACTIVATIONS.get(type(self.act), "none")
+        x = onednn._convolution_pointwise(x, _REORDERED[self], self.bias, *settings, act, [], "")
+        return self.act(x) if act == "none" else x
+
+
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in get_cpu_capability()
+_ONEDNN_ACTIVATIONS = {nn.SiLU: "swish", nn.ReLU: "relu", nn.Hardswish: "hardswish"}
+# Kept outside the layers, since these tensors cannot be copied with them.
+_REORDERED: WeakKeyDictionary[nn.Module, Tensor] = WeakKeyDictionary()
