@@ -49,6 +49,6 @@ def add_prediction_flags(parser: ArgumentParser) -> None:
         "--threshold",
         type=float,
         metavar="T",
-        help="the lowest score to report (default: the model's, or 0.25; use 0.001 to compute AP)",
+        help="the lowest score to report (default: the model's, or 0.25)",
     )
-    add("--size", type=int, metavar="PX", help="long side to scale to (default: the model's)")
+    add("--size", type=int, metavar="PX", help="the long side, or a tile's (default: the model's)")

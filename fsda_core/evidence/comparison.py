@@ -15,8 +15,9 @@ from scipy.special import stdtrit
 from ..checkpoint import read_checkpoint
 from ..data import Dataset
 from ..data.classes import find_classes
-from ..evaluation import Scores, coco_scores, detect
+from ..evaluation import Scores, coco_scores
 from ..evaluation.coco import read_results
+from ..inference import detect_records
 from .matches import match
 
 # The rows that are not adapted, and what a sentence calls each.
@@ -91,7 +92,7 @@ class Comparison:
             places = find_classes(detector.classes, self.dataset.classes)
             categories = torch.tensor([-1 if place is None else place for place in places])
             records = [self.dataset.records[index] for index in own]
-            for index, boxes in zip(own, detect(self.cfg, detector, records), strict=True):
+            for index, boxes in zip(own, detect_records(detector, records), strict=True):
                 boxes.pred_classes = categories[boxes.pred_classes]
                 found[index] = boxes[boxes.pred_classes >= 0]
         return [found[index] for index in indices]

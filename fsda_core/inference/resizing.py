@@ -11,8 +11,9 @@ from detectron2.config import CfgNode
 from torch import Tensor
 from torch.nn import functional as F
 
-# An image that is this many times as long as it is wide is a strip, and is cut into tiles.
-_STRIP_ASPECT = 4
+# A strip is at least this many times as long as it is wide. It is cut into tiles if, as a whole,
+# its objects would be this many times smaller than in an image of the training images' shape.
+_STRIP_ASPECT, _STRIP_SHRINKING = 4, 2.5
 _MOST_STRIP_ZOOM = 2
 
 
@@ -25,6 +26,7 @@ class Resizing:
     tile: int  # the side that the detector was trained at
     frame: int = 0  # if set, all images are scaled by `long_side / frame`, and cut into tiles
     overlap: int = 0  # of those tiles
+    aspect: float = 1.0  # the training images' long side over their short one
     square: bool = False  # squeeze images to a square of `long_side`, whatever `short_side` is
     antialias: bool = True
     multiple: int = 1  # the network's input is padded, evenly on both sides, to a multiple of this
@@ -40,6 +42,7 @@ class Resizing:
             tile=inputs.MAX_SIZE_TRAIN,
             frame=inputs.TILES.FRAME,
             overlap=inputs.TILES.OVERLAP,
+            aspect=inputs.TILES.get("ASPECT") or 1.0,
             **own,
         )
 
@@ -72,9 +75,12 @@ class Resizing:
             return size, size.clamp(max=self.side)
         whole = torch.full_like(own, self.side) if self.square else self._fitted(own)
         short, long = own.double().min(), own.double().max()
-        # A strip is scaled by its short side, as a square image of that height would be.
-        cut = _whole_pixels((own * (self.side / short).clamp(max=_MOST_STRIP_ZOOM)).round())
-        is_strip = (long > _STRIP_ASPECT * short) & (cut.max() > _STRIP_ASPECT * whole.max())
+        # Each part of a strip that has the training images' shape is scaled as they were.
+        zoom = (self.side / (self.aspect * short)).clamp(max=_MOST_STRIP_ZOOM)
+        cut = _whole_pixels((own * zoom).round())
+        if self.square:
+            cut = torch.where(own == own.min(), self.side, cut)
+        is_strip = (long > _STRIP_ASPECT * short) & (cut.max() > _STRIP_SHRINKING * whole.max())
         size = torch.where(is_strip, cut, whole)
         return size, torch.where(is_strip, cut.clamp(max=self.side), whole)
 

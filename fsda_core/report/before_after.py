@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw
 
 from ..checkpoint import read_checkpoint
 from ..data import Dataset
-from ..evaluation import detect
+from ..inference import detect_records
 from .fonts import font_for
 from .pictures import draw_detections, save_picture
 
@@ -33,7 +33,7 @@ def save_before_after(
     for caption, model in models.items():
         checkpoint = read_checkpoint(model)
         detector = checkpoint.build(cfg).for_prediction(checkpoint.threshold)
-        detections = detect(cfg, detector, records)
+        detections = detect_records(detector, records)
         rows[caption] = [
             draw_detections(record, found, detector.classes, _TILE_SIDE)
             for record, found in zip(records, detections, strict=True)

@@ -11,7 +11,8 @@ from fsda_core.checkpoint import read_checkpoint
 from fsda_core.data import load_dataset
 from fsda_core.engine import Predictor
 from fsda_core.engine.run_folder import trained_model
-from fsda_core.evaluation import coco_scores, detect
+from fsda_core.evaluation import coco_scores
+from fsda_core.inference import detect_records
 from tests.helpers import QUICK_FACTORY, edited_labels, error_of, fsda, same_weights
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -62,7 +63,7 @@ def test_each_shot_is_scored_by_the_model_that_has_not_seen_it(estimated, scenes
         seen = [record["file_name"][-8:] for record in load_dataset(fold / "shots.json").records]
         unseen = [record for record in shots.records if record["file_name"][-8:] not in seen]
         detector = read_checkpoint(fold / "model_final.pth").build(cfg)
-        for record, boxes in zip(unseen, detect(cfg, detector, unseen), strict=True):
+        for record, boxes in zip(unseen, detect_records(detector, unseen), strict=True):
             assert found.setdefault(record["file_name"], boxes) is boxes
     pooled = [found[record["file_name"]] for record in shots.records]
     results, verdict = read(out / "results.json"), read(out / "verdict.json")

@@ -9,8 +9,8 @@ from detectron2.engine import DefaultPredictor
 from fsda_core.checkpoint import load_config, load_detector, read_checkpoint
 from fsda_core.data import load_dataset
 from fsda_core.errors import UserError
-from fsda_core.evaluation import detect
 from fsda_core.files import atomic_write
+from fsda_core.inference import detect_records
 from tests.helpers import FIXTURES
 
 
@@ -18,7 +18,7 @@ def test_default_predictor_finds_what_we_find(source_run, scenes):
     cfg, records = load_config(source_run.model), load_dataset(scenes.test).records
     predictor = DefaultPredictor(cfg)
     for record, ours in zip(
-        records, detect(cfg, load_detector(source_run.model), records), strict=True
+        records, detect_records(load_detector(source_run.model), records), strict=True
     ):
         theirs = predictor(cv2.imread(record["file_name"]))["instances"].to("cpu")
         assert len(ours) > 10

@@ -54,6 +54,12 @@ def test_a_strip_is_cut_and_not_crushed(size, padding):
     assert_finds(Resizing(128, 10**5, 128, **padding), *squares(*size, 10))
 
 
+def test_a_model_that_was_trained_on_strips_takes_them_whole():
+    resizing = Resizing(128, 10**5, 128, aspect=8)
+    assert [x.tolist() for x in resizing.sizes(torch.tensor([100, 1000]))] == [[13, 128]] * 2
+    assert [x.tolist() for x in resizing.sizes(torch.tensor([100, 4000]))] == [[16, 640], [16, 128]]
+
+
 def test_sizes_are_detectron2s():
     rng = np.random.default_rng(0)
     for short, long in [(800, 1333), (10**5, 640), (96, 160)]:
