@@ -15,6 +15,7 @@ from fsda_tools.cli import main
 from asyfod import AsyFODTrainer
 from asyfod.config import method_config_file
 from fsda_core.checkpoint.unpickler import StandIn
+from fsda_core.data.targets import Batch, Targets
 from fsda_core.modeling import build_detector
 from sffsda import SFFSDATrainer, load_config
 from sffsda.config import config_file
@@ -133,6 +134,31 @@ def instances(boxes, classes=None, size=(64, 64), **fields):
         gt_classes=torch.tensor(classes or [0] * len(boxes), dtype=torch.int64),
         **{name: torch.as_tensor(value) for name, value in fields.items()},
     )
+
+
+def batch_of(inputs, step=0):
+    """Of Detectron2's inputs of one size, each with its `domain`."""
+    images, domains = (
+        torch.stack([torch.as_tensor(x[k]) for x in inputs]) for k in ("image", "domain")
+    )
+    return Batch(images, Targets.of([x["instances"] for x in inputs]), domains, torch.tensor(step))
+
+
+def features_of(detector, inputs):
+    return detector.features(detector.stacked([x["image"] for x in inputs]))
+
+
+def matches_in_order(boxes, anchors, stride, grid):
+    """YOLOv5's assignment as loops: each match's box, anchor and cell, for centres and sizes."""
+    height, width = grid
+    for side, (dx, dy) in enumerate([(0, 0), (-0.5, 0), (0, -0.5), (0.5, 0), (0, 0.5)]):
+        for anchor, shape in enumerate(anchors):
+            for index, box in enumerate(boxes):
+                x, y = (box[:2] / stride).tolist()
+                margin = [1.25, x, y, width - x, height - y][side]
+                ratios = box[2:] / shape
+                if margin % 1 < 0.5 and margin > 1 and max(*ratios, *1 / ratios) < 4:
+                    yield index, anchor, (min(int(x + dx), width - 1), min(int(y + dy), height - 1))
 
 
 def edited_labels(labels, destination, edit):

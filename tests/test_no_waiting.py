@@ -1,74 +1,168 @@
 """
-A step must never read a value from its device. The meta device has no values, so there any such
-read raises; on a GPU torch reports it.
+What lets a step be one CUDA graph, as far as it shows without a GPU. The meta device has no values,
+so a read of one raises there. With a GPU, the steps are also captured.
 """
 
 from contextlib import nullcontext
 
 import pytest
 import torch
-from detectron2.utils.events import EventStorage
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
-from asyfod import AsyFOD
-from fsda_core.data import Domain
-from fsda_core.engine.step import TrainingStep
-from fsda_core.modeling import build_detector
-from tests.helpers import instances, tiny_config, tiny_ssd_config
+from asyfod import AsyFODTrainer
+from asyfod.config import method_config_file
+from fsda_core.data import Dataset
+from fsda_core.engine import RunData
+from fsda_core.engine.capture import CapturedStep, tensors_of
+from tests.collages import drawn
+from tests.helpers import TINY_BATCH, TINY_MODEL
 
-DEVICES = ["meta", *(["cuda"] if torch.cuda.is_available() else [])]
-BOXES = [[4 + 3 * index, 8, 34 + 3 * index, 56] for index in range(8)]
-
-
-def take_a_step(cfg, model, detector):
-    batch = [
-        {
-            "image": torch.randint(256, (3, 64, 64), dtype=torch.uint8),
-            "instances": instances(BOXES, [0, 1] * 4, gt_domain=[int(domain)] * 8),
-            "domain": domain,
-        }
-        for domain in (Domain.SOURCE, Domain.SOURCE, Domain.TARGET)
-    ]
-    step = TrainingStep(cfg, model.to(detector.device).train(), detector)
-    with EventStorage():
-        if on_gpu := detector.device.type == "cuda":
-            step(batch, 0)  # cuDNN and the allocator set themselves up
-            torch.cuda.set_sync_debug_mode("error")
-        try:
-            step(batch, 1)
-        finally:
-            if on_gpu:
-                torch.cuda.set_sync_debug_mode("default")
-    assert len(step.optimizer.state) == len(step.parameters)
+SSD = [
+    *("MODEL.META_ARCHITECTURE", "SSD", "MODEL.BACKBONE.NAME", "build_ssd_timm_backbone"),
+    *("INPUT.MIN_SIZE_TEST", 0, "MODEL.TIMM.PRETRAINED", False),
+    *("MODEL.TIMM.NAME", "mobilenetv4_conv_small_050"),
+]
+STEPS = {
+    "joint": ("joint",),
+    "asyfod": ("asyfod",),
+    "ssd": ("joint", *SSD),
+    "ssd, asyfod": ("asyfod", *SSD),
+    "acrofod": ("acrofod",),
+    "gmm": ("asyfod-paper", "ASYFOD.DIVISION.ESTIMATOR", "gmm", "INPUT.BOX_EXCHANGE", "gaussian"),
+}
+on_a_gpu = pytest.mark.parametrize("device", ["cuda"] * torch.cuda.is_available())
 
 
-@pytest.fixture(autouse=True)
-def kernels_and_no_autocast_on_meta(monkeypatch):
+class Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.ops, self.from_host = [], []
+
+    def __torch_dispatch__(self, op, _, args=(), kwargs=None):
+        self.ops.append(op)
+        if op.name() == "aten::lift_fresh" or any(
+            getattr(x, "is_cpu", False) and x.ndim for x in tree_leaves((args, kwargs))
+        ):
+            self.from_host.append(op)
+        return op(*args, **kwargs or {})
+
+
+@pytest.fixture
+def trainer(tmp_path, monkeypatch):
+    """On images with so many boxes. The shots lack a class, so they are ignored regions."""
     monkeypatch.setenv("FSDA_OPS", "auto")
     real = torch.autocast
+    monkeypatch.setattr(
+        torch, "autocast", lambda on, *a, **k: nullcontext() if on == "meta" else real(on, *a, **k)
+    )
 
-    def autocast(device, *arguments, **options):
-        return nullcontext() if device == "meta" else real(device, *arguments, **options)
+    def build(step, device, *overrides, boxes=6):
+        def dataset(name, classes):
+            objects = [([4 + x, 8, 34 + x, 56], x % classes, 9 * x) for x in range(boxes)]
+            records = [drawn(tmp_path / f"{name}{i}.png", (64, 64), *objects[i:]) for i in range(3)]
+            return Dataset(name, records, ["a", "b"], [1, 2])
 
-    monkeypatch.setattr(torch, "autocast", autocast)
+        method, *own = STEPS[step]
+        start = ["MODEL.FROM_SOURCE_MODEL", False, "OUTPUT_DIR", tmp_path / "run", *overrides]
+        file = method_config_file(method)
+        cfg = AsyFODTrainer.load_config(file, TINY_MODEL, TINY_BATCH, own, start)
+        cfg.MODEL.DEVICE = device
+        return AsyFODTrainer(cfg, data=RunData([dataset("s", 2)], [dataset("t", 1)], []))
+
+    return build
 
 
-@pytest.mark.parametrize("device", DEVICES)
+def dispatched(trainer):
+    """The ops of planning a step on the CPU, and those of the step itself on the meta device."""
+    step, (first, second) = trainer.step, trainer.batches.stream(range(2))
+    step(first, trainer.batches.pool)
+    with Recorder() as planning:
+        trainer.batches.collage(1)
+    recorder, update = Recorder(), step.captured.function
+
+    def recorded(*inputs):
+        with recorder:
+            return update(*inputs)
+
+    step.captured.function = recorded
+    step(second, trainer.batches.pool)
+    assert all(parameter.grad is not None for parameter in step.parameters)
+    return planning, recorder
+
+
+@pytest.fixture
+def meta_optimizer(monkeypatch):
+    """Torch has no meta kernel for its fused optimisers, and the others read their rate."""
+    monkeypatch.setattr(torch.optim.AdamW, "step", lambda _: None)
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_a_step_reads_nothing_and_takes_nothing_from_the_host(trainer, meta_optimizer, step):
+    _, recorder = dispatched(trainer(step, "meta"))
+    assert len(recorder.ops) > 1000 and not recorder.from_host
+
+
+@pytest.mark.parametrize("step", ["joint", "asyfod", "ssd"])
+def test_its_ops_do_not_depend_on_the_numbers_of_images_and_boxes(trainer, meta_optimizer, step):
+    few = dispatched(trainer(step, "meta"))
+    many = dispatched(trainer(step, "meta", "SOLVER.IMS_PER_BATCH", 12, boxes=25))
+    assert [len(x.ops) for x in few] == [len(x.ops) for x in many]
+
+
+@pytest.mark.parametrize("step", ["joint", "asyfod", "ssd"])
+def test_it_compiles_whole_and_once(trainer, step):
+    trainer, counter = trainer(step, "cpu"), CompileCounterWithBackend("aot_eager")
+    trainer.batches.steady, trainer.step.dtype, boxes = True, torch.float32, set()
+    trainer.batches._places.update(boxes=64, regions=16)
+    torch.compiler.reset()
+    compiled = torch.compile(trainer.step.losses, fullgraph=True, backend=counter)
+    for plan in trainer.batches.stream(range(3)):
+        loss, expected = (
+            losses(plan, trainer.batches.pool.pixels)["total_loss"]
+            for losses in (compiled, trainer.step.losses)
+        )
+        torch.testing.assert_close(loss, expected, rtol=0.1, atol=0)  # eagerly, pixels are rounded
+        loss.backward()
+        boxes.add(int(plan.targets.valid.sum()))
+    assert counter.frame_count == 1 and len(boxes) > 1
+
+
+@on_a_gpu
 @pytest.mark.parametrize(
-    ("method", "overrides"),
-    [
-        ("asyfod", ()),
-        ("asyfod", ("ASYFOD.DIVISION.ESTIMATOR", "gmm", "ASYFOD.DIVISION.PER_CLASS", True)),
-        ("acrofod", ()),
-    ],
+    ("step", "precision", "optimizer"),
+    [*((step, "bfloat16", "AdamW") for step in STEPS), ("asyfod", "float16", "SGD")],
 )
-def test_yolo(device, method, overrides):
-    cfg = tiny_config(method, "MODEL.CLASSES", ["a", "b"], "MODEL.DEVICE", device, *overrides)
-    detector = build_detector(cfg)
-    take_a_step(cfg, AsyFOD(cfg, detector, [3, 1]), detector)
+def test_a_captured_step_trains_as_an_eager_one(trainer, device, step, precision, optimizer):
+    losses = []
+    for capture in (True, False):
+        options = "SOLVER.CAPTURE", capture, "SOLVER.PRECISION", precision
+        own = trainer(step, device, *options, "SOLVER.OPTIMIZER", optimizer)
+        scalars = [own.step(plan, own.batches.pool) for plan in own.batches.stream(range(12))]
+        losses.append(torch.stack([x["total_loss"].detach() for x in scalars]))
+        assert own.step.captured.enabled == capture
+    torch.testing.assert_close(*losses, rtol=0.2, atol=0)
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_ssd(device):
-    cfg = tiny_ssd_config("MODEL.CLASSES", ["a", "b"], "MODEL.DEVICE", device)
-    detector = build_detector(cfg)
-    take_a_step(cfg, detector, detector)
+@on_a_gpu
+@pytest.mark.parametrize("fault", ["none", "reads", "synchronises", "keeps a number"])
+def test_a_faulty_step_runs_eagerly_with_a_warning(device, fault, caplog):
+    layer, calls = torch.nn.Linear(1, 1, device=device).requires_grad_(False), []
+    layer.bias.zero_()
+
+    def add(amount):
+        calls.append(1)
+        torch.rand(3, device=device)
+        if fault == "synchronises":
+            torch.cuda.synchronize()
+        layer.bias += {"reads": amount.item, "keeps a number": lambda: number}.get(
+            fault, amount.clone
+        )()
+        return {"sum": layer.bias.sum()}
+
+    step = CapturedStep(add, lambda: tensors_of(layer), torch.device(device))
+    for number in range(1, 11):
+        assert step(torch.tensor(float(number)))["sum"] == number * (number + 1) / 2
+    assert step.replays == (fault == "none") == ("runs eagerly" not in caplog.text)
+    assert (len(calls) < 10) == (fault == "none")

@@ -34,6 +34,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--weights", type=Path, metavar="FILE", help="a YOLOv5 (default: a random YOLOv5n)")
     add("--size", type=int, default=320, metavar="PX", help="(default: 320)")
     add("--rounds", type=int, default=40, metavar="N", help="timed steps of each (default: 40)")
+    add("--peer", action="store_true", help="also time Ultralytics' trainer, if it is installed")
     add("overrides", nargs="*", metavar="KEY VALUE", help="keys that both detectors have")
 
     summary = "run methods on pairs of domains and sets of shots, and compare their scores"
@@ -106,7 +107,7 @@ def speed(args: argparse.Namespace, device: Any) -> dict[str, Any]:
             *("INPUT.MAX_SIZE_TRAIN", args.size, "MODEL.DEVICE", str(device)),
             *("SOLVER.MAX_ITER", 100_000, *args.overrides),
         ]
-        rows, ratios = measure_asyfod(settings, args.weights, args.rounds)
+        rows, ratios = measure_asyfod(settings, args.weights, args.rounds, args.peer)
         rows |= measure_sffsda(settings, args.rounds)
     logger.info(f"\n{speed_table(rows)}\n")
     logger.info("\n".join(f"{name}: {ratio:.3f}" for name, ratio in ratios.items()))

@@ -3,7 +3,7 @@ from detectron2.utils.file_io import PathManager
 from .checks import require, require_choice, require_range
 from .defaults import add_core_config, get_cfg
 from .machine import complete_config
-from .merge import as_overrides, flatten, merge_overrides, merge_values, read_file
+from .merge import as_overrides, flatten, merge_overrides, merge_values, read_file, with_settings
 
 # iopath 0.1.9's telemetry prints a harmless traceback on the first file access.
 PathManager.set_logging(False)
@@ -20,4 +20,5 @@ __all__ = [
     "require",
     "require_choice",
     "require_range",
+    "with_settings",
 ]

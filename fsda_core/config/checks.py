@@ -45,9 +45,6 @@ def check_core_config(cfg: CfgNode) -> None:
     require_range(cfg, "MEAN_TEACHER.IGNORE_THRESH", 0, cfg.MEAN_TEACHER.SCORE_THRESH)
     for key in (*DATA_KEYS, "MODEL.CLASSES"):
         require(cfg, key, all(isinstance(v, str) for v in _value(cfg, key)), "a list of names")
-    if cfg.MODEL.META_ARCHITECTURE == "YOLOv5":
-        require(cfg, "INPUT.MAX_SIZE_TRAIN", cfg.INPUT.MAX_SIZE_TRAIN % 32 == 0, "a multiple of 32")
-        require_range(cfg, "INPUT.MIN_SIZE_TEST", 32)
     _check_pixels(cfg)
     gains = cfg.INPUT.HSV_JITTER
     valid = len(gains) == 3 and all(isinstance(g, int | float) and 0 <= g <= 1 for g in gains)
@@ -78,12 +75,11 @@ def _check_pixels(cfg: CfgNode) -> None:
     require(cfg, "MODEL.CLASSES", len(cfg.MODEL.CLASSES) <= limits.CLASSES, "a shorter list")
 
 
-def warn_of_unread_keys(cfg: CfgNode) -> None:
+def warn_of_unread_keys(cfg: CfgNode, detector_keys: tuple[str, ...]) -> None:
     """Detectron2's config has hundreds of keys for other detectors and for its own trainer."""
     values, defaults = flatten(cfg), flatten(get_cfg())
     unread = flatten(d2_config.get_cfg()).keys() - {*_RANGES, *_CHOICES, *_OTHER_KEYS_READ}
-    if cfg.MODEL.META_ARCHITECTURE not in ("YOLOv5", "SSD"):
-        unread = {key for key in unread if not key.startswith("MODEL.")}
+    unread = {key for key in unread if not key.startswith(detector_keys)}
     if changed := sorted(key for key in unread if as_lists(values[key]) != as_lists(defaults[key])):
         logger.warning(f"fsda does not read {some_of(changed)}. See docs/configuration.md.")
 

@@ -59,9 +59,9 @@ def add_core_config(cfg: CfgNode) -> None:
     cfg.DATALOADER.DOMAINS = ("source",)
     # With both, the target's share of SOLVER.IMS_PER_BATCH; each gets at least one image.
     cfg.DATALOADER.TARGET_SHARE = 0.25
-    # -1: none on a CPU, whose cores the model needs, and up to 8 beside a GPU.
+    # The threads that decode images. -1: as many as torch has, up to 8.
     cfg.DATALOADER.NUM_WORKERS = -1
-    # The most memory that decoded images may take, over all workers of a process.
+    # The most memory that decoded images may take, on the training device of each process.
     cfg.DATALOADER.CACHE_MB = 1024
 
     cfg.INPUT.FORMAT = "RGB"
@@ -79,11 +79,13 @@ def add_core_config(cfg: CfgNode) -> None:
     cfg.INPUT.PIXELS.CHANNELS = ()
     # Of a stack: a plane's number from 0, or "max".
     cfg.INPUT.PIXELS.PLANE = ""
-    # For YOLOv5, where whole frames would make the objects too small. Training writes the others.
+    # Where whole frames would make the objects too small. Training writes the others.
     cfg.INPUT.TILES = CfgNode({"ENABLED": True})
     # Images are scaled by MAX_SIZE_TEST / FRAME, and cut into tiles of MAX_SIZE_TRAIN. 0: no tiles.
     cfg.INPUT.TILES.FRAME = 0
     cfg.INPUT.TILES.OVERLAP = 0
+    # How many times as long as they are wide the training frames were. 0: not known.
+    cfg.INPUT.TILES.ASPECT = 0.0
     # The side of the training crops. 0: MAX_SIZE_TRAIN.
     cfg.INPUT.TILES.CROP = 0
     # YOLOv5's augmentation
@@ -94,7 +96,7 @@ def add_core_config(cfg: CfgNode) -> None:
     cfg.INPUT.SCALE_JITTER = 0.5  # zoom by 1 +- this
     cfg.INPUT.SHIFT_JITTER = 0.1  # as a fraction of the size
     cfg.INPUT.HSV_JITTER = (0.015, 0.7, 0.4)  # gains of 1 +- these
-    # SSD's augmentation, which Detectron2's own detectors get too
+    # SSD's augmentation
     cfg.INPUT.SSD = CfgNode(
         {"DISTORT_COLOURS": True, "SHUFFLE_CHANNELS": True, "MAX_ZOOM_OUT": 4.0}
     )
@@ -103,6 +105,8 @@ def add_core_config(cfg: CfgNode) -> None:
     cfg.SOLVER.IMS_PER_BATCH = 16  # source and target together, over all processes
     cfg.SOLVER.MAX_ITER = 1000
     cfg.SOLVER.BASE_LR = 0.001
+    # Multiply that by the detector's own factor, in a config that serves every kind of detector.
+    cfg.SOLVER.SCALE_LR_BY_DETECTOR = False
     # Without MODEL.WEIGHTS, the layers that start from random weights learn this much faster.
     cfg.SOLVER.UNTRAINED_LR_FACTOR = 5.0
     # With MODEL.WEIGHTS, the factors of the backbone's first and last layer, with a geometric
@@ -118,6 +122,8 @@ def add_core_config(cfg: CfgNode) -> None:
     cfg.SOLVER.MAX_GRAD_NORM = 10.0  # of all gradients together
     # "float32", "bfloat16", "float16", or "auto": 16 bits where the hardware has them.
     cfg.SOLVER.PRECISION = "auto"
+    # On a GPU, run the step as one CUDA graph where the detector allows it.
+    cfg.SOLVER.CAPTURE = True
     cfg.SOLVER.CHECKPOINT_PERIOD = 100
     # The saved model is a moving average, with decay DECAY * (1 - exp(-step / RAMP_ITERS)).
     cfg.SOLVER.EMA = CfgNode({"DECAY": 0.9999, "RAMP_ITERS": 2000})

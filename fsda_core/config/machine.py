@@ -16,6 +16,8 @@ def complete_config(cfg: CfgNode) -> None:
     check_core_config(cfg)
     if cfg.MODEL.DEVICE == "auto":
         cfg.MODEL.DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+    if cfg.MODEL.DEVICE == "cuda" and torch.cuda.is_available() and "LOCAL_RANK" in os.environ:
+        _take_own_gpu()
     try:
         torch.zeros(1, device=cfg.MODEL.DEVICE)
     except (RuntimeError, AssertionError, ImportError) as error:
@@ -42,7 +44,15 @@ def training_dtype(cfg: CfgNode) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-def loader_workers(cfg: CfgNode) -> int:
-    if cfg.DATALOADER.NUM_WORKERS >= 0:
-        return cfg.DATALOADER.NUM_WORKERS
-    return 0 if cfg.MODEL.DEVICE == "cpu" else min(8, os.cpu_count() or 1)
+def decoding_threads(cfg: CfgNode) -> int:
+    wanted = cfg.DATALOADER.NUM_WORKERS
+    return min(8, torch.get_num_threads()) if wanted < 0 else max(wanted, 1)
+
+
+def _take_own_gpu() -> None:
+    if (rank := int(os.environ["LOCAL_RANK"])) >= (count := torch.cuda.device_count()):
+        raise UserError(
+            f"There are more processes than the {count} GPUs of this machine. Lower --num-gpus, or "
+            "pass MODEL.DEVICE cpu."
+        )
+    torch.cuda.set_device(rank)

@@ -79,6 +79,13 @@ def as_overrides(values: Mapping[str, Any]) -> list[Any]:
     return [item for pair in values.items() if pair[1] is not None for item in pair]
 
 
+def with_settings(cfg: CfgNode, values: Mapping[str, Any]) -> CfgNode:
+    """A copy with these dotted keys."""
+    (cfg := cfg.clone()).defrost()
+    merge_values(cfg, values, "the settings")
+    return cfg
+
+
 def merge_overrides(cfg: CfgNode, overrides: Sequence[Any]) -> None:
     """Merge `KEY VALUE` pairs, as typed on the command line or as Python values."""
     if flag := next((key for key in overrides[::2] if str(key).startswith("-")), None):

@@ -4,6 +4,6 @@ from .builtin import write_demo_set
 from .catalog import load_dataset
 from .dataset import Dataset
 from .request import Role
-from .sample import Domain, Sample
+from .targets import Domain
 
-__all__ = ["Dataset", "Domain", "Role", "Sample", "load_dataset", "write_demo_set"]
+__all__ = ["Dataset", "Domain", "Role", "load_dataset", "write_demo_set"]

@@ -1,25 +1,26 @@
 """Training batches. Each is a function of the seed and the step, so a resumed run repeats none."""
 
-import signal
-from collections.abc import Callable, Generator, Mapping, Sequence
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.utils import comm
-from torch.utils import data
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from ..config import require
-from ..errors import UserError
-from ..stopping import SIGNALS
+from .collage import Augmentation, Collage, Dice, Kind, Pieces
+from .painting import Painting, paint
 from .pool import ImagePool
-from .sample import Domain, Sample, Unlabelled
-
-Augmentation = Callable[[Sample, Domain, np.random.Generator], Sample]
-Batch = list[dict[str, Any]]
+from .sampling import Sampler
+from .targets import Batch, Domain, Targets
 
 _AUGMENTATION_STREAM = 2
+_STEPS_AHEAD = 4  # whose images are decoded while a GPU works
 
 
 def uses_unlabelled(cfg: CfgNode) -> bool:
@@ -42,84 +43,115 @@ def batch_counts(cfg: CfgNode) -> dict[Domain, int]:
     return counts
 
 
-class Batches(data.Dataset):
-    """
-    `batches[step]` is this process's part of that step's batch, in Detectron2's input format.
+class Plan(NamedTuple):
+    """A :class:`Batch` before its images are painted. It is small, and made on the CPU."""
 
-    Each input also has the `domain` of the image that it was built around. Its `instances` have
-    `gt_domain`, which can differ from box to box once augmentation mixes the domains. If
-    the shots leave classes unlabelled, an input with parts of them has `unlabelled`. Unlabelled
-    images come as they are, for the mean teacher.
+    painting: Painting
+    targets: Targets
+    domains: Tensor
+    step: Tensor
+
+    def painted(self, pool: Tensor) -> Batch:
+        return Batch(paint(self.painting, pool), *self[1:])
+
+
+class Batches:
+    """
+    Plans this process's part of each step's batch. Every process lays out the whole batch, so all
+    pad alike and their number does not change the images.
+
+    Args:
+        open_classes: `[C]`, those that the shots do not label.
+        teacher: labels the step's unlabelled images, given them also painted.
+        steady: keep the padded shapes from step to step, as a captured step needs. They grow when
+            a batch does not fit, so no box is ever lost. Otherwise each batch has its own.
     """
 
     def __init__(
         self,
+        sampler: Sampler,
         pool: ImagePool,
         augmentation: Augmentation,
         counts: Mapping[Domain, int],
-        seed: int,
+        open_classes: Tensor,
+        teacher: Callable[[Collage, Tensor], Collage] | None = None,
+        steady: bool = False,
         rank: int = 0,
         world_size: int = 1,
-        unlabelled_classes: Sequence[int] = (),
     ) -> None:
-        self.pool = pool
-        self.augmentation = augmentation
-        self.counts = counts
-        self.seed = seed
-        self.unlabelled_classes = unlabelled_classes
-        places = [(domain, place) for domain, count in counts.items() for place in range(count)]
-        self.places = places[rank::world_size]
+        self.sampler, self.pool, self.augmentation = sampler, pool, augmentation
+        self.counts, self.open_classes, self.teacher = counts, open_classes, teacher
+        self.steady, self._own = steady, slice(rank, None, world_size)
+        self._places = {"boxes": 1, "regions": 0}
 
-    def __getitem__(self, step: int) -> Batch | UserError:
-        self.pool.begin_step(self.seed, step)
-        try:
-            return [
-                self._input(domain, step * self.counts[domain] + i) for domain, i in self.places
+    def stream(self, steps: Sequence[int]) -> Iterator[Plan]:
+        """Each plan holds until the next is taken."""
+
+        def begin(step: int) -> tuple:
+            collage = self.collage(step)
+            sheets = collage.rows(self._own).sheets
+            return step, collage, self.pool.request(sheets)
+
+        # A CPU has no core to spare, and a teacher must first have learnt from the step before.
+        ahead = 0 if self.pool.pixels.is_cpu or self.teacher else _STEPS_AHEAD
+        upcoming = map(begin, steps)
+        waiting = deque(islice(upcoming, ahead))
+        for _ in steps:
+            waiting.extend(islice(upcoming, 1))
+            step, collage, keys = waiting.popleft()
+            own, targets = collage.rows(self._own), self._targets(collage).rows(self._own)
+            yield Plan(self._painting(own, keys), targets, own.domains, torch.tensor(step))
+
+    def collage(self, step: int) -> Collage:
+        dice = Dice(self.sampler.seed, _AUGMENTATION_STREAM, step)
+        first = self.sampler.in_order(self.counts, step, dice)
+        draw = partial(self.sampler.draw, counts=self.counts, step=step, dice=dice)
+        if self.teacher is None:
+            return self.augmentation(first, draw, dice)
+        count = self.counts[Domain.UNLABELLED]
+        labelled, plain = first.rows(slice(-count)), first.rows(slice(-count, None))
+        painting = self._painting(plain, self.pool.request(plain.sheets))
+        painting = tree_map_only(Tensor, lambda x: x.to(self.pool.pixels.device), painting)
+        taught = self.teacher(plain, paint(painting, self.pool.pixels))
+        return Collage.cat(
+            [
+                self.augmentation(labelled, draw, dice),
+                self.augmentation(taught, lambda x: taught.rows(dice.below(count, len(x))), dice),
             ]
-        except UserError as error:
-            return error  # raised in a worker, it would come back wrapped in a traceback
+        )
 
     def files(self, step: int) -> list[str]:
-        """All the images that went into a step's batch."""
-        self[step]
-        return list(dict.fromkeys(self.pool.files))
+        """All the images that went into this process's part of a step's batch."""
+        sheets = self.collage(step).rows(self._own).sheets
+        images = torch.cat([sheet.images[sheet.shown()] for sheet in sheets]).unique()
+        return [str(self.sampler.records[index]["file_name"]) for index in images]
 
-    def stream(self, steps: range, num_workers: int) -> Generator[Batch, None, None]:
-        loader = data.DataLoader(
-            self,
-            batch_size=None,
-            sampler=steps,
-            num_workers=num_workers,
-            collate_fn=_unchanged,
-            worker_init_fn=_leave_signals_to_the_trainer,
+    def _painting(self, collage: Collage, keys: list) -> Painting:
+        width, height = collage.sizes.amax(0).ceil().long().tolist()
+        strokes = self.pool.strokes(collage.sheets, keys)
+        return Painting((height, width), strokes, collage.fades, collage.fill, collage.colours)
+
+    def _targets(self, collage: Collage) -> Targets:
+        labels = collage.labels
+        boxes = self._packed("boxes", labels, labels.objects())
+        regions = self._packed("regions", labels, labels.shown() & (labels.kinds >= Kind.IGNORED))
+        valid = boxes.shown()
+        return Targets(
+            boxes=boxes.visible,
+            classes=boxes.classes,
+            valid=valid,
+            domains=boxes.domains,
+            model_labelled=valid & (boxes.kinds == Kind.MODEL_LABELLED),
+            class_weights=torch.ones(valid.shape),
+            box_weights=torch.ones(valid.shape),
+            ignored=regions.visible,
+            ignored_classes=(regions.kinds == Kind.IGNORED)[..., None] | self.open_classes,
+            image_weights=torch.ones(len(collage)),
+            sizes=collage.sizes,
         )
-        for batch in loader:
-            if isinstance(batch, UserError):
-                raise batch
-            yield batch
 
-    def _input(self, domain: Domain, position: int) -> dict[str, Any]:
-        rng = np.random.default_rng([self.seed, _AUGMENTATION_STREAM, domain, position])
-        sample = self.pool.in_order(domain, position, rng)
-        if domain != Domain.UNLABELLED:
-            sample = self.augmentation(sample, domain, rng)
-        return training_input(sample, domain, self.unlabelled_classes)
-
-
-def training_input(sample: Sample, domain: Domain, open_classes: Sequence[int]) -> dict[str, Any]:
-    """`open_classes` are those that may lack a box in the sample's `open_areas`."""
-    image = torch.from_numpy(sample.image).permute(2, 0, 1)
-    inputs = {"image": image, "instances": sample.instances(), "domain": domain}
-    if open_classes and len(sample.open_areas):
-        areas, classes = torch.tensor(sample.open_areas), torch.tensor(open_classes)
-        inputs["unlabelled"] = Unlabelled(areas.float(), classes)
-    return inputs
-
-
-def _leave_signals_to_the_trainer(_: int) -> None:
-    for number in SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
-
-
-def _unchanged(batch: Any) -> Any:
-    return batch
+    def _packed(self, name: str, labels: Pieces, kept: Tensor) -> Pieces:
+        needed = int(kept.sum(1).max())
+        if self.steady and needed > self._places[name]:
+            self._places[name] = 2 * needed + 8  # so that it seldom grows again
+        return labels.packed(kept, max(needed, self._places[name]))

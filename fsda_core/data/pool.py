@@ -1,101 +1,109 @@
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import lru_cache
+from collections.abc import Collection, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from . import transforms
-from .dataset import Record, training_scale
+from .collage import Pieces, area
+from .dataset import Record
 from .images import read_image
-from .sample import Domain, Sample
+from .painting import Strokes
+from .transforms import resized
 
-# Decoding a large frame for each crop would take most of a step. So a step crops only this many
-# frames, and each is used for this many steps.
-_OPEN_FRAMES = 16
-_SHARE_WITH_AN_OBJECT = 0.8
-_ORDER_STREAM = 1
+_Key = tuple[int, int, int]  # an image, and the width and height that it is kept at
 
 
 class ImagePool:
     """
-    The training images of each domain, scaled to one long side and cached within a budget. Of a
-    record with a `scale` it gives square crops of that side.
+    Decoded images in one uint8 tensor on the training device. When that is full it starts again
+    with those that the step needs, so a set of any size streams through it.
+
+    An image that is painted at less than half its size is kept halved, once or more, as
+    interpolating alone would alias.
+
+    Args:
+        sizes: `[I,2]`, the largest width and height that each record's image is needed at.
+        budget: in bytes. It is exceeded only if one step's images need more.
     """
 
     def __init__(
-        self, records: Mapping[Domain, Sequence[Record]], long_side: int, cache_bytes: int
+        self,
+        records: Sequence[Record],
+        sizes: Tensor,
+        device: torch.device,
+        budget: int,
+        threads: int = 1,
     ) -> None:
         self.records = records
-        self.long_side = long_side
-        self.files: list[str] = []  # those that this step has used
-        self._free_bytes = cache_bytes
-        self._cache: dict[tuple[Domain, int], Sample] = {}
-        self._cropped = {d for d in records if any("scale" in record for record in records[d])}
-        self._open: dict[tuple[Domain, int], tuple[int, Sample]] = {}
-        self._seed = self._step = 0
+        self.sizes = sizes.minimum(torch.tensor([[r["width"], r["height"]] for r in records]))
+        with_halves = int(1.4 * self.sizes.double().prod(1).sum())
+        count = max(1, min(budget // 3, with_halves))
+        self.pixels = torch.empty(count, 3, dtype=torch.uint8, device=device)
+        self._starts: dict[_Key, int] = {}
+        self._used = 0
+        self._decoding: dict[_Key, Future[np.ndarray]] = {}
+        self._decoders = ThreadPoolExecutor(threads)
 
-    def begin_step(self, seed: int, step: int) -> None:
-        self._seed, self._step, self.files = seed, step, []
+    def request(self, sheets: Sequence[Pieces]) -> list[list[_Key | None]]:
+        """Begin to decode what these lack. Returns each piece's image, if it is visible."""
+        keys = [self._keys(sheet) for sheet in sheets]
+        for key in (key for own in keys for key in own if key and key not in self._starts):
+            self._decode(key)
+        return keys
 
-    def draw(self, domain: Domain, rng: np.random.Generator) -> Sample:
-        if domain in self._cropped:
-            return self._from_open_frame(domain, int(rng.integers(_OPEN_FRAMES)), rng)
-        return self.get(domain, int(rng.integers(len(self.records[domain]))))
+    def strokes(
+        self, sheets: Sequence[Pieces], keys: Sequence[Sequence[_Key | None]]
+    ) -> tuple[Strokes, ...]:
+        """Make their images resident, until the next call. `keys` are :meth:`request`'s."""
+        self._hold({key: None for own in keys for key in own if key})
+        strokes = []
+        for sheet, own in zip(sheets, keys, strict=True):
+            places = [(self._starts[key], *key[1:]) if key else (0, 1, 1) for key in own]
+            place = torch.from_numpy(np.array(places)).unflatten(0, sheet.images.shape)
+            strokes.append(Strokes(place, sheet.whole, sheet.outline, sheet.visible, sheet.opacity))
+        return tuple(strokes)
 
-    def in_order(self, domain: Domain, position: int, rng: np.random.Generator) -> Sample:
-        """Each image once an epoch."""
-        if domain in self._cropped:
-            return self._from_open_frame(domain, position % _OPEN_FRAMES, rng)
-        return self.get(domain, self._shuffled(domain, position))
+    def close(self) -> None:
+        self._decoders.shutdown(cancel_futures=True)
 
-    def get(self, domain: Domain, index: int) -> Sample:
-        self.files.append(self.records[domain][index]["file_name"])
-        if (domain, index) in self._cache:
-            return self._cache[domain, index]
-        sample = self._load(self.records[domain][index], domain)
-        # Draws are uniform, so evicting one image for another would gain nothing.
-        if sample.image.nbytes <= self._free_bytes:
-            self._cache[domain, index] = sample
-            self._free_bytes -= sample.image.nbytes
-        return sample
+    def _keys(self, sheet: Pieces) -> list[_Key | None]:
+        sizes = self.sizes[sheet.images]
+        shrinkage = sizes.prod(2) / area(sheet.whole).abs().clamp(min=1)
+        halvings = (shrinkage.log2() / 2).floor().clamp(min=0)[..., None]
+        sizes = (sizes / 2**halvings).round().clamp(min=1).long()
+        rows = torch.cat([sheet.images[..., None], sizes], dim=2).flatten(0, 1).tolist()
+        shown = sheet.shown().flatten().tolist()
+        return [tuple(row) if seen else None for row, seen in zip(rows, shown, strict=True)]
 
-    def _shuffled(self, domain: Domain, position: int) -> int:
-        epoch, place = divmod(position, size := len(self.records[domain]))
-        return int(_epoch_order(self._seed, domain, epoch, size)[place])
+    def _decode(self, key: _Key) -> None:
+        def pixels(record: Record, width: int, height: int) -> np.ndarray:
+            image = read_image(record, width / record["width"])
+            return resized(image, width, height).reshape(-1, 3)
 
-    def _from_open_frame(self, domain: Domain, slot: int, rng: np.random.Generator) -> Sample:
-        turn = (self._step + slot) // _OPEN_FRAMES  # the slots move on one after another
-        index = self._shuffled(domain, turn * _OPEN_FRAMES + slot)
-        if self._open.get((domain, slot), [None])[0] != index:
-            self._open[domain, slot] = index, self.get(domain, index)
-        record, frame = self.records[domain][index], self._open[domain, slot][1]
-        self.files.append(record["file_name"])
-        if "scale" not in record:
-            return frame
-        room = np.maximum(np.array(frame.image.shape[1::-1]) - self.long_side, 0)
-        corner = rng.random(2) * room
-        if len(frame.boxes) and rng.random() < _SHARE_WITH_AN_OBJECT:
-            centre = rng.choice(frame.boxes).reshape(2, 2).mean(0)
-            corner = (centre - rng.uniform(0.1, 0.9, 2) * self.long_side).clip(0, room)
-        return transforms.crop(frame, corner.round().astype(int), self.long_side)
+        if key not in self._decoding:
+            self._decoding[key] = self._decoders.submit(pixels, self.records[key[0]], *key[1:])
 
-    def _load(self, record: Record, domain: Domain) -> Sample:
-        original, scale = (
-            np.array([record["width"], record["height"]]),
-            training_scale(record, self.long_side),
-        )
-        size = np.maximum(1, np.round(original * scale)).astype(int)
-        boxes = np.array([box["bbox"] for box in record["annotations"]]).reshape(-1, 4)
-        sample = Sample(
-            image=transforms.resized(read_image(record, scale), *size.tolist()),
-            boxes=boxes * np.tile(size / original, 2),
-            classes=np.array([box["category_id"] for box in record["annotations"]], np.int64),
-            domains=np.full(len(boxes), domain, np.int64),
-        )
-        whole = np.array([[0.0, 0.0, *size]])
-        return replace(sample, open_areas=whole) if domain == Domain.TARGET else sample
+    def _hold(self, keys: Collection[_Key]) -> None:
+        if not (missing := [key for key in keys if key not in self._starts]):
+            return
+        for key in missing:
+            self._decode(key)
+        new = torch.from_numpy(np.concatenate([self._decoding.pop(k).result() for k in missing]))
+        if self._used + len(new) > len(self.pixels):
+            self._start_again([key for key in keys if key in self._starts], room=len(new))
+        self._append(missing, new.pin_memory() if self.pixels.is_cuda else new)
 
+    def _start_again(self, kept: Sequence[_Key], room: int) -> None:
+        parts = [self.pixels.narrow(0, self._starts[key], key[1] * key[2]) for key in kept]
+        pixels = torch.cat([self.pixels[:0], *parts])
+        if (needed := len(pixels) + room) > len(self.pixels):
+            self.pixels = self.pixels.new_empty(3 * needed // 2, 3)
+        self._starts, self._used = {}, 0
+        self._append(kept, pixels)
 
-@lru_cache(maxsize=8)
-def _epoch_order(seed: int, domain: Domain, epoch: int, size: int) -> np.ndarray:
-    return np.random.default_rng([seed, _ORDER_STREAM, domain, epoch]).permutation(size)
+    def _append(self, keys: Sequence[_Key], pixels: Tensor) -> None:
+        self.pixels.narrow(0, self._used, len(pixels)).copy_(pixels, non_blocking=True)
+        for key in keys:
+            self._starts[key] = self._used
+            self._used += key[1] * key[2]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from detectron2.config import CfgNode
@@ -30,8 +31,7 @@ def choose_scale(dataset: Dataset, side: int) -> float | None:
 
 def borrowed(scale: float | None, dataset: Dataset, side: int) -> float | None:
     """The source's scale for a set without boxes, if its frames are large too."""
-    frame = np.median([max(record["width"], record["height"]) for record in dataset.records])
-    return scale if scale and scale * frame >= _LEAST_GAIN * side else None
+    return scale if scale and scale * _frame(dataset) >= _LEAST_GAIN * side else None
 
 
 def at_scale(dataset: Dataset, scale: float | None) -> Dataset:
@@ -44,23 +44,35 @@ def scale_of(dataset: Dataset) -> float | None:
     return dataset.records[0].get("scale")
 
 
-def record_tiling(cfg: CfgNode, target: Dataset, datasets: Sequence[Dataset]) -> None:
-    """Write into `cfg` how to train on `datasets`, and to predict on images like `target`'s."""
-    tiles, side = cfg.INPUT.TILES, cfg.INPUT.MAX_SIZE_TRAIN
-    if tiles.FRAME:  # of the model that this run starts from
-        tiles.FRAME, tiles.OVERLAP, cfg.INPUT.MAX_SIZE_TEST = 0, 0, side
-    tiles.CROP = 0
-    if (scale := scale_of(target)) is None:
-        return
-    cropped = [dataset for dataset in datasets if scale_of(dataset) and dataset.box_counts()]
-    largest = max(_largest(dataset.box_sizes(side)) for dataset in cropped)
-    frame = float(np.median([max(record["width"], record["height"]) for record in target.records]))
-    # As a long side, so that Detectron2's own predictor scales such frames rightly too.
-    cfg.INPUT.MAX_SIZE_TEST = min(round(frame * scale), 8192)
-    tiles.FRAME = round(cfg.INPUT.MAX_SIZE_TEST / scale)
-    tiles.OVERLAP = min(max(_LEAST_OVERLAP, round(1.5 * largest)), side // 2)
-    if all(map(scale_of, datasets)):  # small objects need little around them
-        tiles.CROP = min(side, max(_LEAST_CROP, 32 * math.ceil(4 * largest / 32)))
+def kept_scale(cfg: CfgNode, dataset: Dataset) -> float | None:
+    """That of the tiled model which a run starts from, if it suits `dataset` too."""
+    if not (frame := cfg.INPUT.TILES.FRAME):
+        return None
+    scale, side = cfg.INPUT.MAX_SIZE_TEST / frame, cfg.INPUT.MAX_SIZE_TRAIN
+    fits = scale * _largest(dataset.box_sizes()) <= side / 2
+    return scale if fits and scale * _frame(dataset) > side else None
+
+
+def tiling_spec(cfg: CfgNode, target: Dataset, datasets: Sequence[Dataset]) -> dict[str, Any]:
+    """The config keys for training on `datasets`, and for predicting on images like `target`'s."""
+    side, shapes = cfg.INPUT.MAX_SIZE_TRAIN, [(r["width"], r["height"]) for r in target.records]
+    aspect = float(np.median(np.max(shapes, axis=1) / np.min(shapes, axis=1)))
+    tiles = {"FRAME": 0, "OVERLAP": 0, "CROP": 0, "ASPECT": aspect}
+    test_side = side if cfg.INPUT.TILES.FRAME else cfg.INPUT.MAX_SIZE_TEST
+    if scale := scale_of(target):
+        cropped = [dataset for dataset in datasets if scale_of(dataset) and dataset.box_counts()]
+        largest = max((_largest(dataset.box_sizes(side)) for dataset in cropped), default=side)
+        # As a long side, so that Detectron2's own predictor scales such frames rightly too.
+        test_side = min(round(_frame(target) * scale), 8192)
+        tiles["FRAME"] = round(test_side / scale)
+        tiles["OVERLAP"] = min(max(_LEAST_OVERLAP, round(1.5 * largest)), side // 2)
+        if all(map(scale_of, datasets)):  # small objects need little around them
+            tiles["CROP"] = min(side, max(_LEAST_CROP, 32 * math.ceil(4 * largest / 32)))
+    return {"INPUT.MAX_SIZE_TEST": test_side, **{f"INPUT.TILES.{k}": v for k, v in tiles.items()}}
+
+
+def _frame(dataset: Dataset) -> float:
+    return float(np.median([max(record["width"], record["height"]) for record in dataset.records]))
 
 
 def _largest(sizes: np.ndarray) -> float:

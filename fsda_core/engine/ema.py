@@ -3,7 +3,7 @@ import math
 from typing import Generic, TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -22,11 +22,16 @@ class MovingAverage(Generic[Model]):
         self._currents = [current for _, current in pairs if current.is_floating_point()]
         self._counters = [pair for pair in pairs if not pair[0].is_floating_point()]
 
+    def share(self, step: int) -> float:
+        """The new weights', after so many steps. It starts near one, so the first soon fade."""
+        return 1 - self.decay * (1 - math.exp(-step / self.ramp_steps))
+
     @torch.no_grad()
-    def update(self, step: int) -> None:
-        """`step` counts from 1. The decay starts near zero, so the first weights soon fade."""
-        decay = self.decay * (1 - math.exp(-step / self.ramp_steps))
-        torch._foreach_lerp_(self._averages, self._currents, 1 - decay)
+    def update(self, share: Tensor) -> None:
+        # `_foreach_lerp_` takes no tensor as the one weight, and a graph would keep a number.
+        changes = torch._foreach_sub(self._currents, self._averages)
+        torch._foreach_mul_(changes, share)
+        torch._foreach_add_(self._averages, changes)
         if self._counters:
             copies, counters = zip(*self._counters, strict=True)
             torch._foreach_copy_(copies, counters)

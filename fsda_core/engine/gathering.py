@@ -1,43 +1,50 @@
 """Sharing tensors between the processes of a run."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from functools import cache
 
 import torch
 from detectron2.utils import comm
 from torch import Tensor, distributed, nn
-from torch.nn import functional as F
 
 
-class Gathered(NamedTuple):
-    rows: Tensor
-    labels: list[Tensor]
-    own: slice  # this process's rows
+@cache
+def _gpu_group() -> distributed.ProcessGroup:
+    return distributed.new_group(backend="nccl")
 
 
-def gather_rows(rows: Tensor, labels: Sequence[Tensor]) -> Gathered:
+def group_for(device: torch.device) -> distributed.ProcessGroup | None:
+    """The group that carries tensors of `device`. All processes ask at the same point."""
+    return _gpu_group() if device.type == "cuda" else None
+
+
+def abort_gpu_group() -> None:
+    if _gpu_group.cache_info().currsize:
+        _gpu_group().abort()
+
+
+def gather_rows(rows: Tensor) -> Tensor:
     """
-    The `[K,C]` rows of all processes, which may have none, with their `[K]` labels on the CPU.
+    The rows of all processes, which have equally many.
 
     A loss that every process computes from the result gives each the gradient of its own rows,
     scaled so that the processes' average is the whole gradient.
     """
     if (processes := comm.get_world_size()) == 1:
-        return Gathered(rows, list(labels), slice(None))
-    all_labels, rank = comm.all_gather(list(labels)), comm.get_rank()
-    counts = [len(first) for first, *_ in all_labels]
-    padded = F.pad(rows.detach(), (0, 0, 0, max(1, *counts) - len(rows)))
-    distributed.all_gather(parts := [torch.empty_like(padded) for _ in counts], padded)
-    parts = [part[:count] for part, count in zip(parts, counts, strict=True)]
-    parts[rank] = rows.clone()
-    if parts[rank].requires_grad:
-        parts[rank].register_hook(lambda gradient: processes * gradient)
-    joined = [torch.cat(column) for column in zip(*all_labels, strict=True)]
-    return Gathered(torch.cat(parts), joined, slice(sum(counts[:rank]), sum(counts[: rank + 1])))
+        return rows
+    parts = [torch.empty_like(rows) for _ in range(processes)]
+    distributed.all_gather(parts, rows.detach().contiguous(), group_for(rows.device))
+    parts[comm.get_rank()] = own = rows.clone()
+    if own.requires_grad:
+        own.register_hook(lambda gradient: processes * gradient)
+    return torch.cat(parts)
+
+
+def own_rows(gathered: Tensor) -> Tensor:
+    return gathered.chunk(comm.get_world_size())[comm.get_rank()]
 
 
 def copy_buffers_from_first(*models: nn.Module) -> None:
     """Parameters are the same everywhere, but batch norm's statistics follow each one's images."""
     if comm.get_world_size() > 1:
         for buffer in (buffer for model in models for buffer in model.buffers()):
-            distributed.broadcast(buffer, src=0)
+            distributed.broadcast(buffer, src=0, group=group_for(buffer.device))

@@ -6,6 +6,7 @@ from detectron2.config import CfgNode
 from torch import nn
 
 from ..checkpoint import Checkpoint, read_checkpoint
+from ..config import with_settings
 from ..data import Dataset
 from ..data.classes import find_classes, missing_classes
 from ..errors import UserError, some_of
@@ -14,22 +15,23 @@ from ..modeling import Detector, ImageNetBackbone, build_detector, detector_type
 from .run_data import labelled_classes
 
 
-def initialize_detector(cfg: CfgNode, datasets: Sequence[Dataset]) -> Detector:
-    """Build the detector for these training sets, writing what they decide into `cfg`."""
+def initialize_detector(cfg: CfgNode, datasets: Sequence[Dataset]) -> tuple[Detector, CfgNode]:
+    """The detector for these training sets, and a config with what they decide of it."""
     checkpoint = read_checkpoint(cfg.MODEL.WEIGHTS).named(cfg) if cfg.MODEL.WEIGHTS else None
-    source = None
+    source, classes = None, labelled_classes(datasets)
     if cfg.MODEL.FROM_SOURCE_MODEL:
-        source = _keep_source_model(cfg, checkpoint, datasets)
-    else:
-        cfg.MODEL.CLASSES = labelled_classes(datasets)
-    detector_type(cfg).fit_config(cfg, datasets, source)
+        source = _source_config(cfg, checkpoint, datasets)
+        new = missing_classes(classes, source.MODEL.CLASSES) if cfg.SOLVER.MAX_ITER else []
+        classes = source.MODEL.CLASSES + new
+    cfg = with_settings(cfg, {"MODEL.CLASSES": classes})
+    cfg = with_settings(cfg, detector_type(cfg).spec_for(cfg, datasets, source))
 
     detector = build_detector(cfg)
     if checkpoint is not None:
         _carry_over(checkpoint.build(cfg), detector)
     elif backbone := _imagenet_backbone(cfg, detector):
         backbone.load_pretrained()
-    return detector
+    return detector, cfg
 
 
 def learning_rate_factors(cfg: CfgNode, detector: Detector) -> dict[nn.Parameter, float]:
@@ -54,10 +56,9 @@ def _imagenet_backbone(cfg: CfgNode, detector: Detector) -> ImageNetBackbone | N
     )
 
 
-def _keep_source_model(
+def _source_config(
     cfg: CfgNode, checkpoint: Checkpoint | None, datasets: Sequence[Dataset]
 ) -> CfgNode:
-    """Give `cfg` the source model's classes and any new ones, and return that model's config."""
     if checkpoint is None:
         raise UserError(
             "This config adapts a trained source detector: give its file as MODEL.WEIGHTS. "
@@ -69,8 +70,6 @@ def _keep_source_model(
     for dataset in datasets:
         if dataset.labelled:
             dataset.require_class_among(own.MODEL.CLASSES, f"the source model {checkpoint.path}")
-    new = missing_classes(labelled_classes(datasets), own.MODEL.CLASSES)
-    cfg.MODEL.CLASSES = own.MODEL.CLASSES + (new if cfg.SOLVER.MAX_ITER else [])
     return own
 
 

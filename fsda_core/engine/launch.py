@@ -1,4 +1,7 @@
-"""Like Detectron2's `launch`, which needs GPUs; this one takes Gloo where there are none."""
+"""
+Like Detectron2's `launch`, which needs GPUs. This joins the processes over Gloo, and leaves the
+device to the config: only tensors that are on a GPU go over NCCL.
+"""
 
 import atexit
 import gc
@@ -20,6 +23,7 @@ from ..errors import UserError
 from ..files import locked
 from ..log import logger
 from ..stopping import Stopped, handling_signals
+from .gathering import abort_gpu_group
 
 _TIMEOUT = timedelta(hours=2)  # the others wait while the first process computes the scores
 _SECONDS_TO_SAVE = 60  # that the others get once one process has ended
@@ -37,12 +41,10 @@ def launch(
     this process is one of its group.
     """
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in os.environ:
-        place = (int(os.environ[name]) for name in ("LOCAL_RANK", "RANK", "WORLD_SIZE"))
+        place = (int(os.environ[name]) for name in ("RANK", "WORLD_SIZE"))
         return _work_in_group(work, "env://", *place)
     if processes < 1 or not 0 <= machine_rank < num_machines:
         raise UserError("--num-gpus must be at least 1, and --machine-rank below --num-machines.")
-    if 0 < torch.cuda.device_count() < processes:
-        raise UserError(f"--num-gpus is {processes}, but there are {torch.cuda.device_count()}.")
     if processes * num_machines == 1:
         work()
         return
@@ -87,23 +89,17 @@ def _worker(
     dist_url: str,
 ) -> None:
     torch.set_num_threads(max(1, torch.get_num_threads() // processes))
+    os.environ["LOCAL_RANK"] = str(local_rank)
     rank = machine_rank * processes + local_rank
     with command():
-        _work_in_group(work, dist_url, local_rank, rank, processes * num_machines)
+        _work_in_group(work, dist_url, rank, processes * num_machines)
 
 
-def _work_in_group(
-    work: Callable[[], object], url: str, local_rank: int, rank: int, world_size: int
-) -> None:
-    if on_gpu := torch.cuda.is_available():
-        torch.cuda.set_device(local_rank)
+def _work_in_group(work: Callable[[], object], url: str, rank: int, world_size: int) -> None:
     if rank > 0:
         logger.setLevel(logging.ERROR)
     try:
-        distributed.init_process_group(
-            "nccl" if on_gpu else "gloo", url, _TIMEOUT, world_size, rank
-        )
-        comm._get_global_gloo_group()  # now, while all processes are there to make it
+        distributed.init_process_group("gloo", url, _TIMEOUT, world_size, rank)
         atexit.register(_end_gloo_threads)
         work()
     except RuntimeError as error:
@@ -123,6 +119,7 @@ def _end_gloo_threads() -> None:
     with the last reference to their group.
     """
     gc.collect()  # a trainer's DistributedDataParallel has one
-    if distributed.is_initialized():  # not NCCL's group, which could wait for the others
-        distributed.destroy_process_group(comm._get_global_gloo_group())
+    if distributed.is_initialized():  # the run has failed, and NCCL could wait for the others
+        abort_gpu_group()
+        distributed.destroy_process_group()
     comm._get_global_gloo_group.cache_clear()

@@ -22,6 +22,7 @@ from ..evaluation import Scores, coco_results, evaluate, load_test_set
 from ..files import locked, require_new, require_unused, write_json
 from ..inference import detect_records
 from ..log import logger
+from ..modeling import detector_type
 from ..report import draw_detections, save_picture
 from .predictor import Predictor
 
@@ -102,7 +103,7 @@ def evaluate_checkpoint(cfg: CfgNode) -> dict[str, Scores]:
     """Score `MODEL.WEIGHTS` on `DATASETS.TEST`, in `eval/` so that a run's own record stays."""
     if not cfg.MODEL.WEIGHTS or not cfg.DATASETS.TEST:
         raise UserError("Evaluation needs MODEL.WEIGHTS FILE and DATASETS.TEST DATA.")
-    warn_of_unread_keys(cfg)
+    warn_of_unread_keys(cfg, detector_type(cfg).CONFIG_KEYS)
     detector = read_checkpoint(cfg.MODEL.WEIGHTS).build(cfg)
     datasets = [load_test_set(name, cfg) for name in cfg.DATASETS.TEST]
     for dataset in datasets:

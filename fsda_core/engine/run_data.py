@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
+from typing import Any
 
 from detectron2.config import CfgNode
 
 from ..checkpoint import read_checkpoint
+from ..config import with_settings
 from ..data import Dataset, Domain, Role, load_dataset, tiling
 from ..data.classes import merge_classes, missing_classes
 from ..data.commands import unused_mappings
@@ -35,10 +37,10 @@ class RunData:
     @classmethod
     def load(cls, cfg: CfgNode) -> "RunData":
         source = [_load_source(name, cfg) for name in cfg.DATASETS.TRAIN]
-        sets = _at_their_scales(cfg, _in_one_range([*source, *_load_shots(cfg)]))
+        sets = _at_their_scales(cfg, _in_one_range([*source, *_load_shots(cfg)]), len(source))
         source, shots = sets[: len(source)], sets[len(source) :]
         data = cls(source, shots, [], next(iter(shots or source), None))
-        data.record_pixel_range(cfg := cfg.clone())
+        cfg = with_settings(cfg, data.pixel_range())
         data = replace(data, tests=[load_test_set(name, cfg) for name in cfg.DATASETS.TEST])
         data = replace(data, unlabelled=[data._unlabelled(n, cfg) for n in cfg.DATASETS.UNLABELLED])
         roles = {"Source": source, "Shots": shots, "Images": data.unlabelled, "Test": data.tests}
@@ -51,6 +53,12 @@ class RunData:
                     logger.info(
                         f"       Its objects are small: cropping at {scale:.2f} of its size."
                     )
+        if cfg.INPUT.TILES.FRAME and data.target and not tiling.scale_of(data.target):
+            logger.warning(
+                f"{cfg.MODEL.WEIGHTS} reads frames in tiles, and this run's model will not: "
+                f"{data.target.name} has smaller frames or larger objects, or INPUT.TILES.ENABLED "
+                "is False."
+            )
         mapped = cfg.DATASETS.CLASS_MAP and cfg.MODEL.WEIGHTS
         outputs = read_checkpoint(cfg.MODEL.WEIGHTS).own_classes(cfg) if mapped else []
         for warning in unused_mappings(cfg, [*sets, *data.tests], outputs):
@@ -69,14 +77,17 @@ class RunData:
         sets = (*self.source, *self.shots, *self.unlabelled, *self.tests)
         require_readable([record for dataset in sets for record in dataset.records])
 
-    def record_pixel_range(self, cfg: CfgNode) -> None:
-        cfg.defrost()
-        if self.target and (found := range_of(self.shots) or range_of(self.source)):
-            cfg.INPUT.PIXELS.MEASURED_RANGE = found
+    def pixel_range(self) -> dict[str, Any]:
+        found = self.target and (range_of(self.shots) or range_of(self.source))
+        return {"INPUT.PIXELS.MEASURED_RANGE": found} if found else {}
 
-    def record_tiling(self, cfg: CfgNode) -> None:
-        if self.target and cfg.MODEL.META_ARCHITECTURE == "YOLOv5":
-            tiling.record_tiling(cfg, self.target, [*self.source, *self.shots])
+    def spec(self, cfg: CfgNode) -> dict[str, Any]:
+        """The config keys that these sets decide, whatever the detector is."""
+        sets = [*self.source, *self.shots]
+        # From both domains in every stage, so that all methods are scored under one cap.
+        cap = max(cfg.TEST.DETECTIONS_PER_IMAGE, *(2 * dataset.most_boxes() for dataset in sets))
+        tiles = tiling.tiling_spec(cfg, self.target, sets) if self.target else {}
+        return {"TEST.DETECTIONS_PER_IMAGE": cap, **self.pixel_range(), **tiles}
 
     def training_sets(self, cfg: CfgNode) -> dict[Domain, list[Dataset]]:
         """The sets of the domains that `cfg` trains on."""
@@ -158,14 +169,14 @@ def _in_one_range(datasets: list[Dataset]) -> list[Dataset]:
     ]
 
 
-def _at_their_scales(cfg: CfgNode, datasets: list[Dataset]) -> list[Dataset]:
-    if not (cfg.INPUT.TILES.ENABLED and cfg.MODEL.META_ARCHITECTURE == "YOLOv5"):
+def _at_their_scales(cfg: CfgNode, datasets: list[Dataset], sources: int) -> list[Dataset]:
+    if not (cfg.INPUT.TILES.ENABLED and datasets):
         return datasets
     side = cfg.INPUT.MAX_SIZE_TRAIN
     scales = [tiling.choose_scale(dataset, side) for dataset in datasets]
-    return [
-        tiling.at_scale(
-            dataset, scale if dataset.labelled else tiling.borrowed(scales[0], dataset, side)
-        )
-        for dataset, scale in zip(datasets, scales, strict=True)
-    ]
+    for index, dataset in enumerate(datasets):
+        if index >= sources or sources == len(datasets):  # of the domain that the model is for
+            scales[index] = scales[index] or tiling.kept_scale(cfg, dataset)
+        if not dataset.labelled:
+            scales[index] = scales[index] or tiling.borrowed(scales[0], dataset, side)
+    return list(map(tiling.at_scale, datasets, scales))

@@ -1,7 +1,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from itertools import chain
 
+import torch
 from detectron2.config import CfgNode
 from torch import nn, optim
 
@@ -19,10 +21,16 @@ def build_optimizer(
         {"params": parameters, "lr_factor": factor, "weight_decay": decay}
         for (factor, decay), parameters in by_setting.items()
     ]
-    fused = next(model.parameters()).device.type in ("cpu", "cuda")
-    if solver.OPTIMIZER == "SGD":
-        return optim.SGD(groups, solver.BASE_LR, solver.MOMENTUM, nesterov=True, fused=fused)
-    return optim.AdamW(groups, solver.BASE_LR, betas=(solver.MOMENTUM, 0.999), fused=fused)
+    device = next(model.parameters()).device.type
+    fused = device in ("cpu", "cuda")
+    if solver.OPTIMIZER != "SGD":
+        betas = solver.MOMENTUM, 0.999
+        return optim.AdamW(groups, solver.BASE_LR, betas, fused=fused, capturable=device == "cuda")
+    optimizer = optim.SGD(groups, solver.BASE_LR, solver.MOMENTUM, nesterov=True, fused=fused)
+    # The fused SGD would leave its own uninitialised if a gradient scaler skipped the first step.
+    for parameter in chain(*by_setting.values()):
+        optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return optimizer
 
 
 def learning_rate(cfg: CfgNode, step: int) -> float:

@@ -1,49 +1,56 @@
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
-from detectron2.engine import HookBase, TrainerBase, hooks
 from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
-from detectron2.utils.events import JSONWriter, TensorboardXWriter
 from torch import nn
 
 from ..checkpoint import Checkpoint, read_checkpoint
-from ..config import complete_config, get_cfg, merge_overrides, merge_values, read_file
+from ..config import (
+    complete_config,
+    get_cfg,
+    merge_overrides,
+    merge_values,
+    read_file,
+    with_settings,
+)
 from ..config.checks import DATA_KEYS, warn_of_unread_keys
-from ..config.machine import leaves_gpu_unused, loader_workers
+from ..config.machine import decoding_threads, leaves_gpu_unused
 from ..data import Dataset, Domain
-from ..data.batches import Augmentation, Batch, Batches, batch_counts, uses_unlabelled
+from ..data.batches import Batches, Plan, batch_counts, uses_unlabelled
 from ..data.classes import find_classes, missing_classes
+from ..data.collage import Augmentation
 from ..data.dataset import to_coco
 from ..data.pool import ImagePool
 from ..data.request import absolute_name
+from ..data.sampling import Sampler
 from ..errors import UserError, refusing_damage, some_of
 from ..evaluation import Scores, evaluate
 from ..files import write_json, write_text
 from ..log import log_to_file, logger
-from ..modeling import Detector
+from ..modeling import Detector, detector_type
 from ..ops.native import is_native
-from ..stopping import StopRequest
 from . import run_folder
 from .gathering import copy_buffers_from_first
 from .initialization import initialize_detector
 from .launch import locked_by_group
+from .loop import Loop
 from .mean_teacher import MeanTeacher
-from .progress import Progress
 from .pseudo_labels import pseudo_label
 from .run_data import RunData, labelled_classes
-from .scalars import READ_PERIOD, NotFiniteError, read_scalars
 from .step import TrainingStep
+from .step_log import NotFiniteError, Scalars
 
 
-class Trainer(TrainerBase):
+class Trainer:
     """
     Trains a plain detector on the source, the shots or both.
 
@@ -94,17 +101,17 @@ class Trainer(TrainerBase):
         return self.data.training_sets(self.cfg)
 
     def build_training_model(self, detector: Detector) -> nn.Module:
-        """The module that turns a batch into losses. Only `detector` is saved for users."""
+        """The module that turns a `Batch` into losses. Only `detector` is saved for users."""
         return detector
 
-    def build_augmentation(self, pool: ImagePool) -> Augmentation:
-        return self.detector.build_augmentation(self.cfg, pool)
+    def build_augmentation(self, sampler: Sampler) -> Augmentation:
+        return self.detector.recipe(self.cfg).augmentation
 
-    def open_classes(self) -> list[int]:
-        """Those that may lack a box in a sample's `open_areas`: what the shots do not label."""
+    def open_classes(self) -> list[bool]:
+        """For each class, whether the shots may show it without a box: they label none of it."""
         in_shots = labelled_classes(self.training_sets.get(Domain.TARGET, []))
         found = find_classes(self.cfg.MODEL.CLASSES, in_shots)
-        return [index for index, place in enumerate(found) if place is None]
+        return [place is None for place in found]
 
     def forgotten_classes(self) -> list[str]:
         """The detector's classes that nothing in this run teaches or preserves."""
@@ -113,11 +120,10 @@ class Trainer(TrainerBase):
 
     def __init__(self, cfg: CfgNode, resume: bool = False, data: RunData | None = None) -> None:
         """`data` saves reading the sets that `cfg` names again."""
-        super().__init__()
         self.cfg = cfg = cfg.clone()
         cfg.defrost()
         self.check_config(cfg)
-        warn_of_unread_keys(cfg)
+        warn_of_unread_keys(cfg, detector_type(cfg).CONFIG_KEYS)
         self.data = data or RunData.load(cfg)
         self.training_sets = self.gather_training_sets()
         datasets = [dataset for sets in self.training_sets.values() for dataset in sets]
@@ -129,13 +135,9 @@ class Trainer(TrainerBase):
                 raise UserError("DATASETS.UNLABELLED is for `fsda adapt` and `fsda train` alone.")
             self.training_sets[Domain.UNLABELLED] = self.data.unlabelled
 
-        # From both domains in every stage, so that all methods are scored under one cap.
-        most_boxes = max(dataset.most_boxes() for dataset in (*self.data.source, *self.data.shots))
-        cfg.TEST.DETECTIONS_PER_IMAGE = max(cfg.TEST.DETECTIONS_PER_IMAGE, 2 * most_boxes)
-        self.data.record_pixel_range(cfg)
-        self.data.record_tiling(cfg)
         seed_all_rng(cfg.SEED)
-        self.detector = initialize_detector(cfg, datasets)
+        self.detector, cfg = initialize_detector(with_settings(cfg, self.data.spec(cfg)), datasets)
+        self.cfg = cfg
         known = [*self.detector.classes, *labelled_classes(self.data.shots)]
         for test in self.data.tests:
             test.require_class_among(list(dict.fromkeys(known)), "the detector")
@@ -148,7 +150,7 @@ class Trainer(TrainerBase):
         if cfg.DATASETS.PSEUDO_LABELS.ENABLED:
             classes = labelled_classes(self.data.source) or self.detector.classes
             shots = pseudo_label(cfg, self.detector, self.data.shots, classes)
-            self.training_sets[Domain.TARGET] = [shots]
+            self.training_sets[Domain.TARGET] = [replace(shots, labelled=False)]
 
         self.model = self.build_training_model(self.detector).to(self.detector.device).train()
         if cfg.MODEL.FREEZE_BATCH_NORM:
@@ -157,7 +159,6 @@ class Trainer(TrainerBase):
                     module.eval()
         self.step = TrainingStep(cfg, self.model, self.detector)
         self._scores: dict[str, Scores] = {}
-        self._stop = StopRequest()
 
     def run(self, later_steps: int = 0) -> dict[str, Scores]:
         """
@@ -173,49 +174,56 @@ class Trainer(TrainerBase):
                 self.folder.save_config()
             suffix = "" if comm.is_main_process() else f".rank{comm.get_rank()}"
             self.folder.path.mkdir(parents=True, exist_ok=True)
-            with log_to_file(self.folder.path / f"log.txt{suffix}"), self._stop.deferred():
-                self._restore(resumed)
-                self._require_one_start()
-                if self.start_iter < self.cfg.SOLVER.MAX_ITER:
-                    self._announce()
-                    self.register_hooks(self._build_hooks(later_steps))
-                    with closing(self.stream_batches()) as self._batches:
-                        self.train(self.start_iter, self.cfg.SOLVER.MAX_ITER)
-                else:
-                    self._finish()
+            with log_to_file(self.folder.path / f"log.txt{suffix}"):
+                self._train(self._restore(resumed), later_steps)
             comm.synchronize()
         return self._scores
 
-    def run_step(self) -> None:
-        start, cfg = time.perf_counter(), self.cfg
-        batch = next(self._batches)
-        self.storage.put_scalar("data_time", time.perf_counter() - start)
-        # For detectors that sample. With the batches, this leaves no random state to save.
-        rng = np.random.default_rng([cfg.SEED, self.iter, comm.get_rank()])
-        torch.manual_seed(rng.integers(2**63))
-        self.step(batch, self.iter)
-        if cfg.MODEL.DEVICE == "cpu" or (self.iter + 1) % READ_PERIOD == 0:
-            self._read_losses()
+    def run_step(self, number: int, rng: np.random.Generator) -> Scalars:
+        start, plan = time.perf_counter(), next(self._plans)
+        return {"data_time": time.perf_counter() - start, **self.step(plan, self.batches.pool)}
 
-    def stream_batches(self) -> Generator[Batch, None, None]:
-        steps = range(self.start_iter, self.cfg.SOLVER.MAX_ITER)
-        teacher = uses_unlabelled(self.cfg) and MeanTeacher(self.cfg, self.step.average.model)
-        with closing(self._build_batches().stream(steps, loader_workers(self.cfg))) as batches:
-            for step, batch in zip(steps, batches, strict=True):
-                yield teacher(batch, step, comm.get_rank()) if teacher else batch
+    @cached_property
+    def batches(self) -> Batches:
+        cfg, recipe, open_classes = self.cfg, self.detector.recipe(self.cfg), self.open_classes()
+        sets, sides = self.training_sets, (recipe.side, recipe.crop)
+        sampler = Sampler(sets, cfg.MODEL.CLASSES, *sides, cfg.SEED, any(open_classes))
+        room = cfg.DATALOADER.CACHE_MB * 2**20, decoding_threads(cfg)
+        return Batches(
+            sampler,
+            ImagePool(sampler.records, sampler.sizes, self.detector.device, *room),
+            self.build_augmentation(sampler),
+            batch_counts(cfg),
+            torch.tensor(open_classes),
+            MeanTeacher(cfg, self.step.average.model) if uses_unlabelled(cfg) else None,
+            self.step.captured.enabled,
+            comm.get_rank(),
+            comm.get_world_size(),
+        )
 
-    def _read_losses(self) -> None:
-        try:
-            read_scalars()
-        except NotFiniteError as error:
-            files = self._build_batches().files(error.step)
-            listing = self.folder.path / f"not_finite.{comm.get_rank()}.txt"
-            write_text(listing, "\n".join(files))
-            raise UserError(
-                f"{error}, on {some_of(files, 4)} (all are in {listing}). No checkpoint has been "
-                "saved since. Check those images, lower SOLVER.BASE_LR, or pass SOLVER.PRECISION "
-                "float32."
-            ) from error
+    def _train(self, start: int, later_steps: int) -> None:
+        cfg, end = self.cfg, self.cfg.SOLVER.MAX_ITER
+        if len(set(comm.all_gather(start))) > 1:
+            raise UserError(f"To resume, every machine must see the same {self.folder.path}.")
+        saving, scoring = cfg.SOLVER.CHECKPOINT_PERIOD, cfg.TEST.EVAL_PERIOD
+        work = self.run_step, cfg.SEED, self._save, saving, self._score, scoring
+        loop = Loop(*work, self.folder.path, tensorboard=True, later_steps=later_steps)
+        if start >= end:
+            return loop.run(start, end)
+        self._announce()
+        self._plans: Iterator[Plan] = self.batches.stream(range(start, end))
+        with closing(self.batches.pool):
+            try:
+                loop.run(start, end)
+            except NotFiniteError as error:
+                files = self.batches.files(error.step)
+                listing = self.folder.path / f"not_finite.{comm.get_rank()}.txt"
+                write_text(listing, "\n".join(files))
+                raise UserError(
+                    f"{error}, on {some_of(files, 4)} (all are in {listing}). No checkpoint has "
+                    "been saved since. Check those images, lower SOLVER.BASE_LR, or pass "
+                    "SOLVER.PRECISION float32."
+                ) from error
 
     def _record_inputs(self) -> None:
         """Make `config.yaml` tell which files the run used, from any working directory."""
@@ -231,22 +239,18 @@ class Trainer(TrainerBase):
         for key in (name.removeprefix("DATASETS.") for name in DATA_KEYS):
             cfg.DATASETS[key] = tuple(map(absolute_name, cfg.DATASETS[key]))
 
-    def _require_one_start(self) -> None:
-        if len(set(comm.all_gather(self.start_iter))) > 1:
-            raise UserError(f"To resume, every machine must see the same {self.folder.path}.")
-
-    def _restore(self, resumed: Checkpoint | None) -> None:
-        if resumed is not None:
-            self.step.average.model.network.load_state_dict(resumed.state)
-            self.start_iter = self.cfg.SOLVER.MAX_ITER
-            done = "is already trained" if resumed.training is None else "is resumed"
-            logger.info(f"{resumed.path} {done}.")
-        if resumed is not None and (training := resumed.training) is not None:
-            with refusing_damage(resumed.path, "a run's checkpoint"):
-                self.start_iter = training["iteration"] + 1
-                for name, part in self.step.stateful_parts().items():
-                    if training[name]:  # a scaler that was not in use saved nothing
-                        part.load_state_dict(training[name])
+    def _restore(self, resumed: Checkpoint | None) -> int:
+        """Returns the number of steps that are done."""
+        if resumed is None:
+            return 0
+        self.step.average.model.network.load_state_dict(resumed.state)
+        if resumed.training is None:
+            logger.info(f"{resumed.path} is already trained.")
+            return self.cfg.SOLVER.MAX_ITER
+        logger.info(f"{resumed.path} is resumed.")
+        with refusing_damage(resumed.path, "a run's checkpoint"):
+            self.step.load_state_dict(resumed.training)
+            return resumed.training["iteration"] + 1
 
     def _announce(self) -> None:
         cfg = self.cfg
@@ -268,62 +272,20 @@ class Trainer(TrainerBase):
             f"{'native' if is_native(self.detector.device) else 'reference'} ops."
         )
 
-    def _build_batches(self) -> Batches:
-        cfg, classes = self.cfg, self.cfg.MODEL.CLASSES
-        records = {
-            domain: [record for d in datasets for record in d.records_for(classes)]
-            for domain, datasets in self.training_sets.items()
-        }
-        cache_bytes = cfg.DATALOADER.CACHE_MB * 2**20 // max(loader_workers(cfg), 1)
-        pool = ImagePool(records, self.detector.pool_side(cfg), cache_bytes)
-        place = (comm.get_rank(), comm.get_world_size())
-        augmentation = self.build_augmentation(pool)
-        return Batches(pool, augmentation, batch_counts(cfg), cfg.SEED, *place, self.open_classes())
-
-    def _build_hooks(self, later_steps: int) -> list[HookBase]:
-        saver = hooks.CallbackHook(after_step=lambda _: self._save_and_score())
-        if not comm.is_main_process():
-            return [saver]
-        folder = self.folder.path
-        run_folder.rewind_metrics(folder, self.start_iter)
-        writers = [JSONWriter(str(folder / "metrics.json")), TensorboardXWriter(str(folder))]
-        return [Progress(later_steps), saver, hooks.PeriodicWriter(writers)]
-
-    def _save_and_score(self) -> None:
-        done, score_period = self.iter + 1, self.cfg.TEST.EVAL_PERIOD
-        # If one process is told to stop, all do, after the same step.
-        stopping = max(comm.all_gather(self._stop.signal_number))
-        self._stop.signal_number = self._stop.signal_number or stopping
-        if done == self.max_iter:
-            self._read_losses()
-            self._finish()
-        else:
-            if stopping or done % self.cfg.SOLVER.CHECKPOINT_PERIOD == 0:
-                self._read_losses()
-                self._save_progress()
-            if stopping:
-                self._stop.honour(saved_steps=done)
-            if not score_period or done % score_period:
-                return
-            self._score()
-        for name, scores in self._scores.items():
-            prefix = f"{name}/bbox" if len(self._scores) > 1 else "bbox"
-            scalars = {f"{prefix}/{key}": value for key, value in scores.items()}
-            self.storage.put_scalars(**scalars, smoothing_hint=False)
-
-    def _save_progress(self) -> None:
-        if comm.is_main_process():
-            parts = {name: part.state_dict() for name, part in self.step.stateful_parts().items()}
-            self.folder.save_progress(self.step.average.model, {"iteration": self.iter, **parts})
+    def _save(self, done: int) -> None:
+        if comm.is_main_process() and done == self.cfg.SOLVER.MAX_ITER:
+            self.folder.save_final(self.step.average.model)
+        elif comm.is_main_process():
+            training = {"iteration": done - 1, **self.step.state_dict()}
+            self.folder.save_progress(self.step.average.model, training)
         comm.synchronize()
 
-    def _finish(self) -> None:
-        if comm.is_main_process():
-            self.folder.save_final(self.step.average.model)
-        with self._stop.at_once():
-            self._score()
-
-    def _score(self) -> None:
+    def _score(self) -> dict[str, float]:
         copy_buffers_from_first(self.model, self.step.average.model)
         folder = self.folder.path / "inference"
         self._scores = evaluate(self.cfg, self.step.average.model, self.data.tests, folder)
+        return {
+            f"{name}/bbox/{key}" if len(self._scores) > 1 else f"bbox/{key}": value
+            for name, scores in self._scores.items()
+            for key, value in scores.items()
+        }

@@ -2,7 +2,7 @@
 
 from . import timm_fpn  # noqa: F401
 from .build import build_detector, detector_type
-from .detector import Detector, SplitDetector
+from .detector import Detector, Recipe
 from .imagenet import ImageNetBackbone
 from .ssd import SSD
 from .yolo import YOLOv5
@@ -11,7 +11,7 @@ __all__ = [
     "SSD",
     "Detector",
     "ImageNetBackbone",
-    "SplitDetector",
+    "Recipe",
     "YOLOv5",
     "build_detector",
     "detector_type",

@@ -1,31 +1,50 @@
-"""What training, saving and prediction ask of a detector, whichever kind it is."""
+"""The one contract: all that training, saving and prediction ask of a detector."""
 
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import Backbone, detector_postprocess
-from detectron2.structures import Instances
+from detectron2.structures import ImageList
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ..data import Dataset
-from ..data.batches import Augmentation
-from ..data.pool import ImagePool
-from ..data.sample import Unlabelled
+from ..data.collage import Augmentation
+from ..data.targets import Batch, Targets
 from ..inference import Resizing, Selection, detect
 from .fusion import fold_batch_norms
 
 Inputs = Sequence[dict[str, Any]]
 
 
+@dataclass(frozen=True)
+class Recipe:
+    """
+    How a kind of detector is trained.
+
+    Attributes:
+        side: the long side at which `augmentation` wants its images.
+        crop: the side of the squares that it wants of frames which are read in tiles.
+        rate: its multiple of the learning rate in a config that serves every detector.
+    """
+
+    augmentation: Augmentation
+    side: int
+    crop: int
+    rate: float = 1.0
+
+
 class Detector(nn.Module, ABC):
     """
-    Takes Detectron2's batched inputs, with RGB images in 0..255. Returns a dict of losses in
-    training, and otherwise one `{"instances": Instances}` for each image, at its original size.
+    Takes Detectron2's batched inputs, with RGB images in 0..255, or a :class:`Batch`. Returns a
+    dict of losses in training, and otherwise one `{"instances": Instances}` for each image, at its
+    original size.
     """
 
     # The config keys and sections that define this kind of detector, which its checkpoints hold.
@@ -34,6 +53,11 @@ class Detector(nn.Module, ABC):
     # Whether `features` and `decode` are tensor operations alone, which `torch.export` can follow.
     EXPORTS: ClassVar[bool] = True
 
+    # Whether `features` and `losses` keep to fixed shapes and never ask the device for a value, so
+    # that a step can be one CUDA graph.
+    CAPTURES: ClassVar[bool] = True
+
+    # Its parameters, in their order, run from the first layer to the last.
     backbone: Backbone
 
     def __init__(self, classes: Sequence[str], resizing: Resizing, selection: Selection) -> None:
@@ -62,7 +86,15 @@ class Detector(nn.Module, ABC):
         `size` is the height and width of the images that gave `features`.
         """
 
-    def forward(self, batched_inputs: Inputs) -> Any:
+    @abstractmethod
+    def losses(self, features: dict[str, Tensor], targets: Targets) -> dict[str, Tensor]:
+        """Scalars whose names begin with "loss". They honour every weight and ignored region."""
+
+    def forward(self, batched_inputs: Inputs | Batch) -> Any:
+        if isinstance(batched_inputs, Batch):
+            return self.losses(self.features(batched_inputs.images), batched_inputs.targets)
+        if self.training:
+            return self._losses_of(batched_inputs)
         images = (inputs["image"] for inputs in batched_inputs)
         found = detect(self, images, self.resizing.for_scaled_images())
         results = []
@@ -88,8 +120,14 @@ class Detector(nn.Module, ABC):
         """The architecture in words. Weights fit the configs that it is the same for."""
 
     @classmethod
-    def fit_config(cls, cfg: CfgNode, datasets: Sequence[Dataset], source: CfgNode | None) -> None:
-        """Set what the training boxes decide or, given its config, what a source model keeps."""
+    def spec_for(
+        cls, cfg: CfgNode, datasets: Sequence[Dataset], source: CfgNode | None
+    ) -> dict[str, Any]:
+        """The config keys that the training boxes decide or, given its config, a source model."""
+        return {}
+
+    @abstractmethod
+    def recipe(self, cfg: CfgNode) -> Recipe: ...
 
     @property
     def device(self) -> torch.device:
@@ -100,47 +138,44 @@ class Detector(nn.Module, ABC):
         """The module whose state dict a checkpoint holds."""
         return self
 
+    def head_parameters(self) -> list[nn.Parameter]:
+        """All that come after :meth:`head_inputs`."""
+        below = set(self.backbone.parameters())
+        return [parameter for parameter in self.parameters() if parameter not in below]
+
     @abstractmethod
+    def class_rows(self) -> dict[nn.Parameter, Tensor]:
+        """For each parameter with rows of single classes: each row's class, or -1, on the CPU."""
+
+    @torch.no_grad()
     def inherit(self, other: Any, origins: Sequence[int | None]) -> None:
         """
         Take the weights of a detector of this architecture. Each class gets the output that
         `origins` names among the other's classes, if any.
         """
+        rows = self.class_rows()
+        own = {name: parameter for name, parameter in self.named_parameters() if parameter in rows}
+        self.load_state_dict(other.state_dict() | own)
+        pairs = zip(rows.items(), other.class_rows().items(), strict=True)
+        for (ours, our_rows), (theirs, their_rows) in pairs:
+            for index, origin in enumerate([-1, *origins], start=-1):
+                if origin is not None:
+                    ours[our_rows == index] = theirs[their_rows == origin].to(ours)
 
-    @abstractmethod
-    def build_augmentation(self, cfg: CfgNode, pool: ImagePool) -> Augmentation:
-        """Its own recipe."""
+    def stacked(self, images: Sequence[Tensor]) -> Tensor:
+        """`[3,H,W]` images of any sizes as one batch: squeezed, or padded right and below."""
+        resizing, images = self.resizing, [image.to(self.device).float() for image in images]
+        if resizing.square:
+            options = {"mode": "bilinear", "antialias": resizing.antialias}
+            images = [F.interpolate(x[None], resizing.tile, **options)[0] for x in images]
+        return ImageList.from_tensors(images, resizing.multiple, resizing.fill).tensor
 
-    @abstractmethod
-    def pool_side(self, cfg: CfgNode) -> int:
-        """The long side at which that recipe wants its images."""
-
-    @abstractmethod
-    def extract_features(self, batched_inputs: Inputs) -> dict[str, Tensor]:
-        """:meth:`features` of a training batch, whose images may differ in size."""
-
-    @abstractmethod
-    def head_parameters(self) -> list[nn.Parameter]:
-        """All that come after :meth:`head_inputs`."""
-
-    def class_outputs(self, classes: Sequence[int]) -> dict[nn.Parameter, Tensor]:
-        """For each parameter that has rows of single classes, a mask of those of `classes`."""
-        raise NotImplementedError
-
-
-class SplitDetector(Detector):
-    """One whose training step comes in two halves, so that a method can work between them."""
-
-    @abstractmethod
-    def losses(
-        self,
-        features: dict[str, Tensor],
-        instances: Sequence[Instances],
-        image_weights: Tensor | None = None,
-        unlabelled: Sequence[Unlabelled | None] = (),
-    ) -> dict[str, Tensor]:
-        """
-        Args:
-            instances: may weigh each box with `gt_cls_weight` and `gt_box_weight`, from 0 to 1.
-            image_weights: `[N]`, 0 or 1. An image with 0 teaches nothing, not even background.
-        """
+    def _losses_of(self, batched_inputs: Inputs) -> dict[str, Tensor]:
+        """For Detectron2's own loaders and trainers."""
+        images = self.stacked([inputs["image"] for inputs in batched_inputs])
+        targets = Targets.of([inputs["instances"] for inputs in batched_inputs], self.device)
+        if self.resizing.square:
+            sizes = torch.full_like(targets.sizes, self.resizing.tile)
+            boxes = targets.boxes * (sizes / targets.sizes).repeat(1, 2)[:, None]
+            targets = targets._replace(boxes=boxes, sizes=sizes)
+        return self.losses(self.features(images), targets)

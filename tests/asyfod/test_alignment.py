@@ -6,7 +6,9 @@ from asyfod.division import Division
 from fsda_core.ops import mmd
 
 SIMILAR, DISSIMILAR, TARGET = [0, 1], [2, 3, 4], [5, 6]  # and row 7 is in no set
-DIVISION = Division(*(torch.tensor(rows[::-1]) for rows in (SIMILAR, DISSIMILAR, TARGET)))
+DIVISION = Division(
+    *(torch.isin(torch.arange(8), torch.tensor(rows)) for rows in (SIMILAR, DISSIMILAR, TARGET))
+)
 
 
 @pytest.mark.parametrize(

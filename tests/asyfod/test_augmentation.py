@@ -1,45 +1,46 @@
 """Source objects are pure red and target objects pure green, so pixels tell what labels must."""
 
-from unittest import mock
-
 import numpy as np
 import pytest
-from PIL import Image
 
 from asyfod.augmentation import DomainMixAugmentation
 from asyfod.box_exchange import exchange_boxes
-from fsda_core.data import Domain, Sample
-from fsda_core.data.dataset import annotation
-from fsda_core.data.pool import ImagePool
+from fsda_core.data import Domain
+from fsda_core.modeling import build_detector
+from tests.collages import batches_of, drawn, sampler_of, samples, unchanged
 from tests.helpers import tiny_config
 
+RED, GREEN = (255, 0, 0), (0, 255, 0)
 
-def two_objects(second_box=(40, 40, 64, 64), classes=(0, 0)):
-    image, boxes = np.zeros((64, 64, 3), np.uint8), np.array([(0, 0, 32, 32), second_box], float)
-    for domain, (x0, y0, x1, y1) in enumerate(boxes.astype(int)):
-        image[y0:y1, x0:x1] = 255 * np.eye(3)[domain]
-    return Sample(image, boxes, np.array(classes), np.array([0, 1]))
+
+@pytest.fixture
+def exchanged(tmp_path):
+    """An image of two objects, before and after."""
+
+    def both(mode, second=([40, 40, 64, 64], 0, GREEN), first=([0, 0, 32, 32], 0, RED), side=64):
+        record = drawn(tmp_path / "two.png", (side, side), first, second)
+        sampler = sampler_of({Domain.SOURCE: [record]}, side)
+        recipes = unchanged, lambda images, _, dice: exchange_boxes(images, mode, dice)
+        return [samples(batches_of(sampler, x, {Domain.SOURCE: 1}))[0] for x in recipes]
+
+    return both
 
 
 @pytest.fixture
 def augment(tmp_path):
-    records = {}
-    for domain in (Domain.SOURCE, Domain.TARGET):
-        pixels = np.zeros((192, 256, 3), np.uint8)
-        pixels[40:120, 60:160, domain] = 255
-        Image.fromarray(pixels).save(file := tmp_path / f"{domain.name}.png")
-        boxes = [annotation([60, 40, 160, 120], 0)]
-        records[domain] = [{"file_name": file, "width": 256, "height": 192, "annotations": boxes}]
+    records = {
+        domain: [drawn(tmp_path / f"{domain}.png", (256, 192), ([60, 40, 160, 120], 0, colour))]
+        for domain, colour in ((Domain.SOURCE, RED), (Domain.TARGET, GREEN))
+    }
 
-    def samples(*overrides):
-        pool = ImagePool(records, 128, 0)
-        cfg = tiny_config(
-            "asyfod", "INPUT.MAX_SIZE_TRAIN", 128, "INPUT.HSV_JITTER", (0, 0, 0), *overrides
-        )
-        augmentation, first = DomainMixAugmentation(cfg, pool), pool.get(Domain.SOURCE, 0)
-        return [augmentation(first, Domain.SOURCE, np.random.default_rng(i)) for i in range(40)]
+    def around_source_images(*overrides):
+        settings = "INPUT.MAX_SIZE_TRAIN", 128, "INPUT.HSV_JITTER", (0, 0, 0), *overrides
+        cfg = tiny_config("asyfod", "MODEL.CLASSES", ["a"], *settings)
+        augmentation = DomainMixAugmentation(cfg, build_detector(cfg))
+        counts = {Domain.SOURCE: 40, Domain.TARGET: 1}
+        return samples(batches_of(sampler_of(records, 128), augmentation, counts))[:40]
 
-    return samples
+    return around_source_images
 
 
 @pytest.mark.parametrize("flip", ["horizontal", "vertical"])
@@ -96,9 +97,8 @@ def test_weak_augmentation_and_unsupervised_shots_do_not_mix_domains(
 
 
 @pytest.mark.parametrize("mode", ["direct", "gaussian", "mixture"])
-def test_exchange_repaints_boxes_only(mode):
-    before = two_objects()
-    after = exchange_boxes(before, mode, np.random.default_rng(0))
+def test_exchange_repaints_boxes_only(exchanged, mode):
+    before, after = exchanged(mode)
     changed = (after.image != before.image).any(axis=2)
     assert changed[16, 16] and changed[52, 52]
     assert not changed[~before.image.any(axis=2)].any()
@@ -107,21 +107,17 @@ def test_exchange_repaints_boxes_only(mode):
 
 
 @pytest.mark.parametrize(
-    "sample",
-    [two_objects(classes=(0, 1)), two_objects((40, 0, 48, 64)), two_objects((16, 16, 40, 40))],
+    "second",
+    [([40, 40, 64, 64], 1, GREEN), ([40, 0, 48, 64], 0, GREEN), ([16, 16, 40, 40], 0, GREEN)],
     ids=["other class", "other shape", "overlap"],
 )
-def test_unsuitable_pairs_are_not_exchanged(sample):
-    after = exchange_boxes(sample, "direct", np.random.default_rng(0))
-    np.testing.assert_array_equal(after.image, sample.image)
+def test_unsuitable_pairs_are_not_exchanged(exchanged, second):
+    before, after = exchanged("direct", second)
+    np.testing.assert_array_equal(after.image, before.image)
 
 
-def test_the_gaussian_of_a_40_pixel_box_at_size_640_spreads_4_pixels():
-    image = np.zeros((1280, 1280, 3), np.uint8)
-    image[:40, 100:140] = 255
-    boxes = np.array([[0, 0, 40, 40], [100, 0, 140, 40]], float)
-    with mock.patch("asyfod.box_exchange._draw_pairs", return_value=np.array([[0, 1]])):
-        after = exchange_boxes(Sample(image, boxes, np.zeros(2), np.arange(2)), "gaussian", None)
+def test_the_gaussian_of_a_40_pixel_box_at_size_640_spreads_4_pixels(exchanged):
+    _, after = exchanged("gaussian", ([100, 0, 140, 40], 0, 255), ([0, 0, 40, 40], 0, 0), 640)
     profile = after.image[20, :40, 0]
     variance = np.average((np.arange(40) - 19.5) ** 2, weights=profile)
     assert np.sqrt(variance) == pytest.approx(4, abs=0.05)

@@ -12,9 +12,17 @@ def divide(source, target, classes=None, estimator="l2", beta=0.2, per_class=Fal
     points = torch.tensor([*source, *target], dtype=torch.float32)[:, None]
     classes = torch.tensor((classes or [0] * len(source)) + [0] * len(target))
     is_target = torch.arange(len(points)) >= len(source)
-    division = SourceDivider(estimator, beta, 2, per_class, (0, 1))(points, classes, is_target)
-    assert torch.equal(division.target, is_target.nonzero()[:, 0])
-    return [sorted(members.tolist()) for members in division[:2]]
+    divider = SourceDivider(estimator, beta, 2, per_class, (0, 1))
+    division = divider(points, classes, is_target)
+    assert torch.equal(division.is_target, is_target)
+    # Padding between the instances changes nothing.
+    padded = [x.repeat_interleave(2, 0) for x in (points, classes, is_target)]
+    padded[0][1::2], padded[2][1::4] = 7, True
+    for mask, own in zip(
+        divider(*padded, torch.arange(2 * len(points)) % 2 == 0), division, strict=True
+    ):
+        assert torch.equal(mask[::2], own) and not mask[1::2].any()
+    return [division.similar.tolist(), division.dissimilar.tolist()]
 
 
 @pytest.mark.parametrize(("estimator", "similar"), [("l2", 1), ("kmeans", 2), ("gmm", 2)])
@@ -30,7 +38,9 @@ def test_the_gmm_distance_is_a_negative_log_density():
     floor = 0.1 * target.numpy().var(0).mean()
     mixture = GaussianMixture(2, covariance_type="diag", reg_covar=floor, random_state=0)
     expected = -mixture.fit(target.numpy()).score_samples(points.numpy())
-    distances = SourceDivider("gmm", 0.2, 2, False, (0,)).distances(points, target)
+    distances = SourceDivider("gmm", 0.2, 2, False, (0,)).distances(
+        torch.cat([points, target]), torch.arange(48) >= 8
+    )[:8]
     np.testing.assert_allclose(distances, expected, rtol=1e-3)
 
 

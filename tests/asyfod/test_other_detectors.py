@@ -13,8 +13,18 @@ from torch.nn import functional as F
 from asyfod import AsyFOD, AsyFODTrainer
 from fsda_core.checkpoint import load_config
 from fsda_core.data import Domain
+from fsda_core.data.targets import Targets
 from fsda_core.modeling import build_detector
-from tests.helpers import ROOT, TINY_BATCH, TINY_RCNN, faster_rcnn_run, fsda, instances
+from tests.helpers import (
+    ROOT,
+    TINY_BATCH,
+    TINY_RCNN,
+    batch_of,
+    faster_rcnn_run,
+    features_of,
+    fsda,
+    instances,
+)
 
 CONFIG = ROOT / "projects/AsyFOD/configs/faster-rcnn.yaml"
 BOXES = [[4, 8, 30, 40], [34, 20, 60, 56]]
@@ -50,12 +60,13 @@ def test_the_two_halves_give_detectron2s_own_losses(cfg):
     torch.manual_seed(0)
     expected = theirs(inputs)
     torch.manual_seed(0)
-    losses = detector.losses(detector.extract_features(inputs), [x["instances"] for x in inputs])
+    losses = detector.losses(features_of(detector, inputs), batch_of(inputs).targets)
     torch.testing.assert_close(losses, expected)
 
 
 def test_a_masked_box_teaches_neither_its_class_nor_the_background(cfg):
     predictor = build_detector(cfg).model.roi_heads.box_predictor
+    predictor.targets = Targets.of([instances([])])
     boxes, classes = torch.tensor([BOXES[0]] * 3).float(), torch.tensor([0, 1, 2])  # 2: background
     weights = {f"gt_{x}_weight": torch.tensor([0.0, 1, 0]) for x in ("cls", "box")}
     fields = {"proposal_boxes": Boxes(boxes), "gt_boxes": Boxes(boxes + 1), "gt_classes": classes}
@@ -72,7 +83,7 @@ def test_a_step_divides_aligns_and_masks(cfg):
     model, seen = AsyFOD(cfg, build_detector(cfg), [10, 30]).train(), []
     heads = model.detector.model.roi_heads
     heads.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[3]))
-    model(batch())["loss_align"].backward()
+    model(batch_of(batch()))["loss_align"].backward()
     assert next(model.detector.backbone.bottom_up.parameters()).grad.any()
     weights = torch.stack([image.gt_cls_weight for image in seen]).sort(dim=0).values
     assert weights.T.tolist() == [[0.5, 0.5, 1, 1], [0.25, 0.25, 1, 1]]

@@ -2,23 +2,15 @@
 
 import pytest
 import torch
-from detectron2.utils.events import EventStorage
 
 from asyfod import AsyFOD
 from asyfod.embedding import InstanceEmbedder
 from asyfod.masking import Masking
 from fsda_core.data import Domain
-from fsda_core.engine.scalars import read_scalars
-from tests.helpers import instances, tiny_config, tiny_detector
+from tests.helpers import batch_of, instances, tiny_config, tiny_detector
 
 SOURCE, TARGET = Domain.SOURCE, Domain.TARGET
 BOX = [12, 8, 44, 56]
-
-
-@pytest.fixture(autouse=True)
-def storage():
-    with EventStorage() as opened:
-        yield opened
 
 
 def build(*overrides, method="asyfod-paper", classes=("a", "b"), shot_counts=(1, 1)):
@@ -46,7 +38,7 @@ def independent_images(model, batch):
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0
-    model(batch)
+    model(batch_of(batch))
     return model.eval()
 
 
@@ -57,7 +49,7 @@ def images_reached(loss, batch):
 
 def test_alignment_reaches_the_backbone_through_dissimilar_instances_only():
     model, batch = build(), batch_with_one_similar()
-    loss = independent_images(model, batch)(batch)["loss_align"]
+    loss = independent_images(model, batch)(batch_of(batch))["loss_align"]
     assert images_reached(loss, batch) == [0, 1, 3, 4]
     loss.backward()
     for part in (model.detector.backbone, model.embedder):
@@ -68,7 +60,7 @@ def test_alignment_reaches_the_backbone_through_dissimilar_instances_only():
 def test_with_batch_statistics_too_it_enters_the_backbone_at_dissimilar_instances_only():
     model, maps = build(), []
     model.embedder.register_forward_hook(lambda _, inputs, __: maps.append(inputs[0]))
-    (gradient,) = torch.autograd.grad(model(batch_with_one_similar())["loss_align"], maps)
+    (gradient,) = torch.autograd.grad(model(batch_of(batch_with_one_similar()))["loss_align"], maps)
     assert gradient.flatten(1).any(dim=1).nonzero()[:, 0].tolist() == [0, 1, 3, 4]
 
 
@@ -89,7 +81,7 @@ def test_an_embedding_is_the_papers_projection_averaged_in_the_box():
 )
 def test_each_row_of_table_7_trains_on_its_instances(masking, classified, regressed):
     model, batch = build("ASYFOD.MASKING", masking), batch_with_one_similar()
-    losses = independent_images(model, batch)(batch)
+    losses = independent_images(model, batch)(batch_of(batch))
     assert images_reached(losses["loss_cls"], batch) == classified
     assert images_reached(losses["loss_box"], batch) == regressed
 
@@ -106,13 +98,13 @@ def test_the_source_gives_way_as_far_as_the_shots_have_boxes(half, weights):
 def test_a_target_box_in_a_source_image_is_never_masked():
     model, batch = build(), batch_with_one_similar()
     batch[0]["instances"].gt_domain[0] = TARGET
-    assert 0 in images_reached(independent_images(model, batch)(batch)["loss_cls"], batch)
+    assert 0 in images_reached(independent_images(model, batch)(batch_of(batch))["loss_cls"], batch)
 
 
 def test_a_class_missing_from_the_shots_is_classified_and_not_aligned():
     model, batch = build(shot_counts=[1, 0]), batch_with_one_similar()
     batch[0] = image(SOURCE, classes=[1])
-    losses = independent_images(model, batch)(batch)
+    losses = independent_images(model, batch)(batch_of(batch))
     assert images_reached(losses["loss_cls"], batch) == [0, 2, 5, 6]
     assert images_reached(losses["loss_align"], batch) == [1, 3, 4]
 
@@ -129,18 +121,17 @@ def test_a_step_survives_few_boxes(estimator, classes, source_boxes, target_boxe
     batch = [image(SOURCE, [0] * source_boxes) for _ in range(2)] + [
         image(TARGET, [0] * target_boxes)
     ]
-    losses = model(batch)
+    losses = model(batch_of(batch))
     sum(losses.values()).backward()
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
     assert (losses["loss_align"] > 0) == aligned
 
 
-def test_alpha_ramps_up(storage):
+def test_alpha_ramps_up():
     model = build("ASYFOD.ALIGNMENT.ALPHA", 2.0, "SOLVER.MAX_ITER", 36)
-    for storage.iter, weight in ((0, 0.2), (4, 1.0), (9, 2.0), (30, 2.0)):
-        loss = model(batch_with_one_similar())["loss_align"].item()
-        read_scalars()
-        assert loss == pytest.approx(weight * storage.history("asyfod/mmd").latest())
+    for step, weight in ((0, 0.2), (4, 1.0), (9, 2.0), (30, 2.0)):
+        scalars = model(batch_of(batch_with_one_similar(), step))
+        assert scalars["loss_align"].item() == pytest.approx(weight * scalars["asyfod/mmd"].item())
 
 
 @pytest.mark.parametrize(
@@ -149,7 +140,7 @@ def test_alpha_ramps_up(storage):
 def test_which_images_have_a_detection_loss_when_the_shots_are_unlabelled(method, trained_on):
     model = build("DATASETS.PSEUDO_LABELS.ENABLED", True, method=method)
     batch = batch_with_one_similar()
-    losses = independent_images(model, batch)(batch)
+    losses = independent_images(model, batch)(batch_of(batch))
     reached = images_reached(losses["loss_obj"] + losses["loss_box"], batch)
     assert len(reached) == trained_on
     assert (6 in reached) == (method != "asyfod-paper")
@@ -159,10 +150,10 @@ def test_acrofods_filter_leaves_out_source_images_alone():
     model, batch = build(method="acrofod"), batch_with_one_similar()
     for inputs in batch[2:5]:
         inputs["domain"] = Domain.UNLABELLED
-    reached = images_reached(independent_images(model, batch)(batch)["loss_obj"], batch)
+    reached = images_reached(independent_images(model, batch)(batch_of(batch))["loss_obj"], batch)
     assert reached[1:] == [2, 3, 4, 5, 6]
 
 
 def test_joint_training_is_the_plain_detectors_loss():
     model, batch = build(method="joint"), batch_with_one_similar()
-    torch.testing.assert_close(model(batch), model.detector(batch))
+    torch.testing.assert_close(model(batch_of(batch)), model.detector(batch))

@@ -11,7 +11,7 @@ from sffsda import Guidance
 from sffsda.baselines import methods
 from sffsda.batch_statistics import batch_norms, blend_statistics
 from sffsda.chain import FactoryChain
-from tests.helpers import factory_config, faster_rcnn_run
+from tests.helpers import factory_config, faster_rcnn_run, features_of
 
 CPU = ["MODEL.DEVICE", "cpu"]
 
@@ -25,11 +25,9 @@ def test_the_statistics_are_those_of_torchs_training_mode(name, scenes):
     for norm in batch_norms(oracle.train()):
         norm.momentum = 1.0
     with torch.no_grad():
-        expected = oracle.head_inputs(oracle.extract_features(batch))
+        expected = oracle.head_inputs(features_of(oracle, batch))
         blend_statistics(pure, targets, side, source_images=0)
-        for ours, theirs in zip(
-            pure.head_inputs(pure.extract_features(batch)), expected, strict=True
-        ):
+        for ours, theirs in zip(pure.head_inputs(features_of(pure, batch)), expected, strict=True):
             torch.testing.assert_close(ours, theirs, atol=0.01, rtol=0.01)
 
     blend_statistics(blended, targets, side, source_images=3 * len(batch))

@@ -8,12 +8,21 @@ from detectron2.engine import DefaultPredictor
 from torchvision.ops import box_iou
 
 from fsda_core.checkpoint import load_config, load_detector, read_checkpoint
-from fsda_core.data import Domain, Sample, load_dataset, transforms
+from fsda_core.data import Domain, load_dataset
+from fsda_core.engine.guard import ForgettingGuard
 from fsda_core.errors import UserError
 from fsda_core.evaluation import detect
 from sffsda import SFFSDATrainer, finetune
-from sffsda.finetuning import ForgettingGuard
-from tests.helpers import edited_labels, factory_config, faster_rcnn_run, instances
+from sffsda.scenes import SceneAugmentation
+from tests.collages import batches_of, drawn, extent, sampler_of, samples, unchanged
+from tests.helpers import (
+    batch_of,
+    edited_labels,
+    factory_config,
+    faster_rcnn_run,
+    features_of,
+    instances,
+)
 
 
 def only_cars(content):
@@ -79,7 +88,7 @@ def test_guarded_objects_in_the_images_are_not_taught_as_background(scenes, cars
 
 def test_the_guard_holds_features_on_twins_and_ignores_their_boxes():
     torch.manual_seed(0)
-    guard = ForgettingGuard(load_detector("demo-ssd", ["MODEL.DEVICE", "cpu"]), 2.0, []).train()
+    guard = ForgettingGuard(load_detector("demo-ssd", ["MODEL.DEVICE", "cpu"]), 2.0, [], 1).train()
     for module in guard.detector.backbone.modules():
         module.training = False
     taught, twin = (
@@ -90,17 +99,17 @@ def test_the_guard_holds_features_on_twins_and_ignores_their_boxes():
         }
         for domain in (Domain.TARGET, Domain.SOURCE)
     )
-    assert guard([taught, taught, twin])["loss_guard"] == 0
+    assert guard(batch_of([twin, taught, taught]))["loss_guard"] < 1e-8
     next(guard.detector.parameters()).data *= 1.5
-    losses = guard([taught, taught, twin])
+    losses = guard(batch_of([twin, taught, taught]))
     pairs = zip(
-        *(d.head_inputs(d.extract_features([twin])) for d in (guard.detector, guard.teacher)),
+        *(d.head_inputs(features_of(d, [twin])) for d in (guard.detector, guard.teacher)),
         strict=True,
     )
     drifts = [((a - b).norm() / b.norm()) ** 2 for a, b in pairs]
     detection = losses["loss_box"] + losses["loss_cls"]
     torch.testing.assert_close(losses["loss_guard"], 2 * detection * sum(drifts) / len(drifts))
-    assert losses["loss_cls"] == guard.detector([taught, taught])["loss_cls"]
+    torch.testing.assert_close(losses["loss_cls"], guard.detector([taught, taught])["loss_cls"])
 
 
 @pytest.mark.parametrize("detector", ["demo-ssd", "demo-yolo"])
@@ -112,7 +121,7 @@ def test_under_the_guard_only_a_new_classs_outputs_learn(detector, scenes, tmp_p
     cfg = factory_config(detector, "DATASETS.SHOTS", data, "OUTPUT_DIR", tmp_path / "run")
     cfg.SOLVER.WEIGHT_DECAY = 0.0
     trainer = SFFSDATrainer(cfg)
-    rows = trainer.detector.class_outputs([3])
+    rows = {parameter: own == 3 for parameter, own in trainer.detector.class_rows().items()}
     before = [parameter.detach().clone() for parameter in rows]
     trainer.run()
     assert trainer.detector.classes == ["car", "person", "sign", "post"]
@@ -123,20 +132,23 @@ def test_under_the_guard_only_a_new_classs_outputs_learn(detector, scenes, tmp_p
     assert not any((m & ~mask).any() for m, mask in zip(moved, rows.values(), strict=True))
 
 
-def test_a_grid_keeps_boxes_on_their_objects():
-    tiles = []
-    for index in range(9):
-        image = np.zeros((60, 90, 3), np.uint8)
-        image[15:45, 30 + 3 * index : 75] = 20 * (index + 1)
-        box = np.array([[30.0 + 3 * index, 15, 75, 45]])
-        tiles.append(Sample(image, box, np.array([index]), np.zeros(1, int)))
-    grid = transforms.grid(tiles, 3)
-    assert len(grid.boxes) == 9
-    for box, index in zip(grid.boxes, grid.classes, strict=True):
-        rows, columns = np.nonzero(grid.image[..., 0] == 20 * (index + 1))
-        np.testing.assert_allclose(
-            box, [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
-        )
+def test_a_grid_keeps_boxes_on_their_objects(tmp_path):
+    records = [
+        drawn(tmp_path / f"{i}.png", (90, 60), ([30 + 3 * i, 15, 75, 45], i, 20 * (i + 1)))
+        for i in range(9)
+    ]
+    recipe = SceneAugmentation(factory_config("demo-ssd", "SFFSDA.MAX_TILES", 3), None, unchanged)
+    grids = samples(
+        batches_of(sampler_of({Domain.TARGET: records}, 90), recipe, {Domain.TARGET: 20})
+    )
+    assert {len(grid.boxes) for grid in grids} == {1, 4, 9}
+    for grid in grids:
+        width, height = np.array([90, 60]) // int(len(grid.boxes) ** 0.5)
+        for box, index in zip(grid.boxes, grid.classes, strict=True):
+            x, y = int(box[0] // width * width), int(box[1] // height * height)
+            cell = grid.image[y : y + height, x : x + width, 0]
+            assert cell.max() == 20 * (index + 1)
+            np.testing.assert_allclose(box - [x, y, x, y], extent(cell > cell.max() / 2), atol=0.7)
 
 
 @pytest.fixture

@@ -4,17 +4,16 @@ import torch
 from detectron2.structures import Boxes, Instances
 from torchvision.ops import box_iou
 
-from fsda_core.data import Dataset, Domain, Role, Sample, load_dataset
+from fsda_core.data import Dataset, Domain, Role, load_dataset
 from fsda_core.data.dataset import annotation
 from fsda_core.data.images import read_image
-from fsda_core.data.pool import ImagePool
 from fsda_core.errors import UserError
 from fsda_core.teaching.voting import vote
 from sffsda import survey
 from sffsda.finetuning.trainer import guarded_classes
-from sffsda.generated_set import save_png
 from sffsda.scenes import SceneComposer
 from sffsda.scenes.composition import paste
+from tests.collages import batches_of, drawn, extent, sampler_of, samples
 from tests.helpers import edited_labels, factory_config
 
 
@@ -26,16 +25,6 @@ def view(*rows):
         scores=table[:, 4],
         pred_classes=table[:, 5].long(),
     )
-
-
-def sample(image, boxes, classes):
-    boxes = np.array(boxes, float).reshape(-1, 4)
-    return Sample(image, boxes, np.array(classes, int), np.ones(len(boxes), int))
-
-
-def extent(mask):
-    rows, columns = np.nonzero(mask)
-    return [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
 
 
 def test_a_vote_averages_boxes_by_score_and_scores_over_all_views():
@@ -73,55 +62,55 @@ def test_a_survey_finds_the_objects_without_reading_their_labels(scenes, tmp_pat
         survey(cfg, truth, tmp_path / "a")
 
 
+def pasted(scene, origin, place):
+    sampler = sampler_of({Domain.SOURCE: [scene], Domain.TARGET: [origin]}, 100)
+
+    def recipe(first, draw, dice):
+        labels = sampler.whole(torch.tensor([1])).labels
+        return paste(first, labels, labels, torch.tensor([place]).float(), torch.tensor([True]))
+
+    return samples(batches_of(sampler, recipe, {Domain.SOURCE: 1}))[0]
+
+
 @pytest.mark.parametrize("place", [[20, 30, 80, 70], [5, 5, 17, 13]])
-def test_a_pasted_object_fills_its_box(place):
-    image = np.zeros((64, 64, 3), np.uint8)
-    image[20:44, 10:46] = 255
-    scene = sample(np.zeros((100, 100, 3), np.uint8), [], [])
-    pasted = paste(scene, sample(image, [10, 20, 46, 44], [2]), 0, np.array(place, float))
-    np.testing.assert_allclose(pasted.boxes, [place])
-    np.testing.assert_allclose(extent(pasted.image[..., 0] > 64), place, atol=1)
-    assert pasted.classes.tolist() == [2]
+def test_a_pasted_object_fills_its_box(place, tmp_path):
+    origin = drawn(tmp_path / "object.png", (64, 64), ([10, 20, 46, 44], 2, 255))
+    scene = pasted(drawn(tmp_path / "scene.png", (100, 100)), origin, place)
+    np.testing.assert_allclose(scene.boxes, [place], atol=1e-4)
+    np.testing.assert_allclose(extent(scene.image[..., 0] > 64), place, atol=1)
+    assert scene.classes.tolist() == [2]
 
 
-def test_a_hidden_object_loses_its_box_and_a_half_hidden_one_is_not_background():
+def test_a_hidden_object_loses_its_box_and_a_half_hidden_one_is_not_background(tmp_path):
     beside, half, hidden = [70, 70, 90, 90], [40, 20, 80, 40], [25, 25, 35, 35]
-    scene = sample(np.zeros((100, 100, 3), np.uint8), [beside, half, hidden], [0, 1, 2])
-    origin = sample(np.zeros((40, 40, 3), np.uint8), [0, 0, 40, 40], [3])
-    pasted = paste(scene, origin, 0, np.array([20.0, 20, 60, 60]))
-    assert pasted.classes.tolist() == [0, 3]
-    assert pasted.open_areas.tolist() == [half]
+    scene = drawn(tmp_path / "scene.png", (100, 100), (beside, 0, 0), (half, 1, 0), (hidden, 2, 0))
+    origin = drawn(tmp_path / "object.png", (40, 40), ([0, 0, 40, 40], 3, 0))
+    scene = pasted(scene, origin, [20, 20, 60, 60])
+    assert scene.classes.tolist() == [0, 3]
+    np.testing.assert_allclose(scene.ignored, [half], atol=1e-4)
 
 
 def test_scenes_show_generated_objects_at_the_surveyed_size(tmp_path):
-    def record(name, side, boxes):
-        image = np.zeros((side, side, 3), np.uint8)
-        if name == "generated":
-            image[8:56, 8:56] = 255
-        save_png(image, file := tmp_path / f"{name}.png")
-        return {"file_name": str(file), "width": side, "height": side, "annotations": boxes}
+    background = drawn(tmp_path / "target.png", (200, 200))
+    background["annotations"] = [annotation([0, 0, 20, 20], 0, crowd=True)]
+    generated = drawn(tmp_path / "generated.png", (64, 64), ([8, 8, 56, 56], 0, 255))
+    sampler = sampler_of({Domain.TARGET: [generated], Domain.UNLABELLED: [background]}, 100)
+    cfg, sizes = factory_config("demo-ssd", "SFFSDA.SCENES.MAX_OBJECTS", 1), []
 
-    doubt = annotation([0, 0, 20, 20], 0, crowd=True)
-    backgrounds = Dataset("survey", [record("target", 200, [doubt])], ["car"], [])
-    records = {
-        Domain.TARGET: [record("generated", 64, [annotation([8, 8, 56, 56], 0)])],
-        Domain.UNLABELLED: backgrounds.records_for(["car"]),
-    }
-    cfg = factory_config("demo-ssd", "SFFSDA.SCENES.MAX_OBJECTS", 1)
-    composer, rng = (
-        SceneComposer(cfg, ImagePool(records, 100, 2**20), backgrounds),
-        np.random.default_rng(0),
-    )
-    sizes = []
-    for scene in (composer(rng) for _ in range(200)):
-        assert scene.open_areas.tolist() == [[0, 0, 10, 10]]
-        assert scene.image.any() == len(scene.boxes)  # nothing stays from the scene before
+    def scenes(count, **options):
+        composer = SceneComposer(cfg, sampler, **options)
+        return samples(
+            batches_of(sampler, lambda _, __, dice: composer(count, dice), {Domain.TARGET: 1})
+        )
+
+    for scene in scenes(200):
+        assert scene.ignored.tolist() == [[0, 0, 10, 10]]
+        assert scene.image.any() == len(scene.boxes)
         for box in scene.boxes:
             np.testing.assert_allclose(extent(scene.image[..., 0] > 64), box, atol=1.5)
             sizes.append(np.sqrt((box[2:] - box[:2]).prod()))
     assert np.median(sizes) == pytest.approx(10, rel=0.15)
-    guarding = SceneComposer(cfg, composer.pool, backgrounds, left_out=[0])
-    assert not any(guarding(rng).image.any() for _ in range(10))
+    assert not any(scene.image.any() for scene in scenes(10, left_out=[0]))
 
 
 @pytest.mark.parametrize(("images", "guarded"), [(2, ["person", "sign"]), (3, ["sign"])])

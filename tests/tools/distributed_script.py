@@ -15,11 +15,12 @@ join_group = torch.distributed.init_process_group
 steps = []
 
 
-def adapt_and_record(self, embeddings, instances):
-    record = {"embeddings": embeddings.detach(), "instances": instances}
+def adapt_and_record(self, embeddings, batch):
+    record = {"embeddings": embeddings.detach(), "batch": batch}
     embeddings.register_hook(lambda gradient: record.update(gradient=gradient))
     steps.append(record)
-    return adapt(self, embeddings, instances)
+    record["masked"], scalars = adapt(self, embeddings, batch)
+    return record["masked"], scalars
 
 
 def run_and_dump(self, later_steps):

@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 import torch
 from detectron2.engine.launch import _find_free_port
-from detectron2.utils.events import EventStorage
 
 from asyfod import AsyFOD, AsyFODTrainer
 from fsda_core.data import load_dataset
@@ -84,16 +83,17 @@ def test_other_launchers_give_those_weights_too(start, one_machine, tmp_path, la
 
 def test_division_and_alignment_are_those_of_one_process_with_all_instances(one_machine):
     parts = [steps[0] for _, steps in dumps(one_machine)]
-    assert not any(image.gt_domain.any() for image in parts[0]["instances"])
-    instances = [image for part in parts for image in part["instances"]]
-    masks = torch.cat([image.gt_cls_weight for image in instances])
+    first, second = (part["batch"].targets for part in parts)
+    assert not first.domains[first.valid].any()
+    targets = first._make(map(torch.cat, zip(first, second, strict=True)))
+    masks = torch.cat([part["masked"].class_weights for part in parts])
     embeddings = torch.cat([part["embeddings"] for part in parts]).requires_grad_()
     cfg = AsyFODTrainer.load_config(one_machine / "config.yaml")
     counts = load_dataset(cfg.DATASETS.SHOTS[0]).box_counts()
     model = AsyFOD(cfg, tiny_detector(["a"]), [counts[name] for name in cfg.MODEL.CLASSES])
-    with EventStorage():
-        model.adapt(embeddings, instances).backward()
-    assert torch.equal(masks, torch.cat([image.gt_cls_weight for image in instances]))
+    masked, scalars = model.adapt(embeddings, parts[0]["batch"]._replace(targets=targets))
+    scalars["loss_align"].backward()
+    assert torch.equal(masks, masked.class_weights) and masks.min() < 1
     # The processes' gradients are averaged later.
     assert parts[0]["gradient"].any()
     torch.testing.assert_close(

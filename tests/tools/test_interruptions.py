@@ -99,7 +99,7 @@ def test_twenty_kills_at_random_moments_change_no_weight(adapt, tmp_path):
 @pytest.mark.parametrize(("number", "workers"), [(signal.SIGTERM, 0), (signal.SIGINT, 1)])
 def test_a_signal_saves_and_exits(adapt, tmp_path, monkeypatch, capsys, number, workers):
     fsda(*adapt, "--out", tmp_path / "whole")
-    before_call(monkeypatch, TrainingStep, "backward", 4, sending(number))
+    before_call(monkeypatch, TrainingStep, "losses", 4, sending(number))
     arguments = [*adapt, "--out", tmp_path / "run", "DATALOADER.NUM_WORKERS", workers]
     assert ending_of(*arguments) == 128 + number
     assert "Stopped and saved after step 4" in capsys.readouterr().err
@@ -112,7 +112,7 @@ def test_a_detector_that_samples_resumes_exactly_too(scenes, tmp_path, monkeypat
     start = faster_rcnn_run(tmp_path).MODEL.WEIGHTS
     command = ["factory", "finetune", scenes.shots, "--detector", start, *QUICK_FACTORY]
     fsda(*command, "--out", tmp_path / "whole")
-    before_call(monkeypatch, TrainingStep, "backward", 1, sending(signal.SIGTERM))
+    before_call(monkeypatch, TrainingStep, "losses", 1, sending(signal.SIGTERM))
     assert ending_of(*command, "--out", tmp_path / "run") == 143
     fsda(*command, "--out", tmp_path / "run", "--resume")
     assert same_weights(*(tmp_path / name / "model_final.pth" for name in ("whole", "run")))

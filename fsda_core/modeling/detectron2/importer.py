@@ -9,7 +9,8 @@ from detectron2.data import MetadataCatalog
 from ...config import flatten, merge_values, read_file
 from ...errors import UserError
 from ..foreign_files import Imported, readable_files, register_importer, state_dict_in
-from .wrapper import num_classes
+from .rcnn import RCNNDetector
+from .retinanet import RetinaNetDetector
 
 _KEYS = ("MODEL.", "INPUT.FORMAT", "INPUT.MIN_SIZE_TEST", "INPUT.MAX_SIZE_TEST", "TEST.DETECTIONS")
 
@@ -36,8 +37,9 @@ def _settings(weights: Path) -> dict[str, Any]:
 
     known = [MetadataCatalog.get(name) for name in cfg.DATASETS.TRAIN if name in MetadataCatalog]
     names = known[0].get("thing_classes", []) if known else []
-    if len(names) != num_classes(cfg):
-        names = [str(number) for number in range(1, num_classes(cfg) + 1)]
+    kind = RetinaNetDetector if cfg.MODEL.META_ARCHITECTURE == "RetinaNet" else RCNNDetector
+    if len(names) != (count := flatten(cfg)[kind.COUNT_KEY]):
+        names = [str(number) for number in range(1, count + 1)]
     return settings | {
         "MODEL.CLASSES": list(names),
         "INPUT.MAX_SIZE_TRAIN": cfg.INPUT.MAX_SIZE_TEST,

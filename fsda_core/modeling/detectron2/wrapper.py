@@ -1,18 +1,19 @@
 from collections.abc import Sequence
+from typing import Any, ClassVar
 
 from detectron2.config import CfgNode
 from detectron2.modeling import Backbone, build_model
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...config import require
-from ...data.batches import Augmentation
-from ...data.classes import missing_classes
-from ...data.pool import ImagePool
-from ...errors import UserError, some_of
+from ...config import require, with_settings
+from ...data import Dataset
 from ...inference import Resizing, Selection
-from ..detector import Detector, Inputs
-from ..ssd.augmentation import SSDAugmentation
+from ..detector import Detector, Recipe
+from .augmentation import Detectron2Augmentation
+
+# They are far larger than the detectors that the methods' rates were chosen on.
+_RATE = 0.1
 
 
 class Detectron2Detector(Detector):
@@ -22,14 +23,14 @@ class Detectron2Detector(Detector):
     """
 
     CONFIG_KEYS = ("MODEL.",)
+    CAPTURES = False  # Detectron2 matches and samples image by image
+    COUNT_KEY: ClassVar[str]  # the config key with its number of classes
 
     def __init__(self, cfg: CfgNode, selection: Selection) -> None:
         super().__init__(cfg.MODEL.CLASSES, Resizing.from_config(cfg), selection)
         for key in ("MASK_ON", "KEYPOINT_ON", "LOAD_PROPOSALS"):
             require(cfg, f"MODEL.{key}", not cfg.MODEL[key], "False: fsda has boxes alone")
-        count = num_classes(cfg)
-        require(cfg, "MODEL.CLASSES", len(cfg.MODEL.CLASSES) == count, f"{count} names")
-        self.model = build_model(cfg)
+        self.model = build_model(with_settings(cfg, self.spec_for(cfg, [], None)))
         self.bgr = cfg.INPUT.FORMAT == "BGR"
 
     @classmethod
@@ -37,14 +38,14 @@ class Detectron2Detector(Detector):
         return f"{cfg.MODEL.META_ARCHITECTURE} ({cfg.MODEL.BACKBONE.NAME})"
 
     @classmethod
-    def fit_config(cls, cfg: CfgNode, datasets: Sequence, source: CfgNode | None) -> None:
-        if not cfg.MODEL.WEIGHTS:
-            _head_config(cfg).NUM_CLASSES = len(cfg.MODEL.CLASSES)
-        if source and (new := missing_classes(cfg.MODEL.CLASSES, source.MODEL.CLASSES)):
-            raise UserError(
-                f"The detector has no {some_of(new)}, and fsda adds classes only to YOLOv5 and "
-                f"SSD. Use its own: {some_of(source.MODEL.CLASSES)}."
-            )
+    def spec_for(
+        cls, cfg: CfgNode, datasets: Sequence[Dataset], source: CfgNode | None
+    ) -> dict[str, Any]:
+        return {cls.COUNT_KEY: len(cfg.MODEL.CLASSES)}
+
+    def recipe(self, cfg: CfgNode) -> Recipe:
+        side = cfg.INPUT.MAX_SIZE_TRAIN
+        return Recipe(Detectron2Augmentation(cfg), side, cfg.INPUT.TILES.CROP or side, _RATE)
 
     @property
     def network(self) -> nn.Module:
@@ -61,37 +62,7 @@ class Detectron2Detector(Detector):
         below, right = (-side % (self.backbone.size_divisibility or 1) for side in images.shape[2:])
         return self.backbone(F.pad(images, (0, right, 0, below)))
 
-    def forward(self, batched_inputs: Inputs) -> object:
-        if self.training:
-            return self.model(self._in_own_format(batched_inputs))
-        return super().forward(batched_inputs)
 
-    def inherit(self, other: "Detectron2Detector", origins: Sequence[int | None]) -> None:
-        if list(origins) != list(range(len(other.classes))):
-            raise UserError("This detector must keep its classes: MODEL.FROM_SOURCE_MODEL True.")
-        self.model.load_state_dict(other.model.state_dict())
-
-    def build_augmentation(self, cfg: CfgNode, pool: ImagePool) -> Augmentation:
-        return SSDAugmentation(cfg, self.pool_side(cfg))
-
-    def pool_side(self, cfg: CfgNode) -> int:
-        return min(cfg.INPUT.MIN_SIZE_TEST or cfg.INPUT.MAX_SIZE_TRAIN, cfg.INPUT.MAX_SIZE_TRAIN)
-
-    def extract_features(self, batched_inputs: Inputs) -> dict[str, Tensor]:
-        images = self.model.preprocess_image(self._in_own_format(batched_inputs))
-        return self.model.backbone(images.tensor)
-
-    def head_parameters(self) -> list[nn.Parameter]:
-        return [p for name, p in self.model.named_parameters() if not name.startswith("backbone.")]
-
-    def _in_own_format(self, batched_inputs: Inputs) -> Inputs:
-        return [{**x, "image": x["image"].flip(0)} if self.bgr else x for x in batched_inputs]
-
-
-def num_classes(cfg: CfgNode) -> int:
-    return _head_config(cfg).NUM_CLASSES
-
-
-def _head_config(cfg: CfgNode) -> CfgNode:
-    retinanet = cfg.MODEL.META_ARCHITECTURE == "RetinaNet"
-    return cfg.MODEL.RETINANET if retinanet else cfg.MODEL.ROI_HEADS
+def weighing_gradient(outputs: Tensor, weights: Tensor) -> Tensor:
+    """The same values. Detectron2 sums its losses itself, so weights go onto their gradient."""
+    return outputs.detach() + weights * (outputs - outputs.detach())

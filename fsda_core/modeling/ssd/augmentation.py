@@ -1,78 +1,69 @@
 from dataclasses import replace
-from functools import partial
 
-import cv2
-import numpy as np
+import torch
 from detectron2.config import CfgNode
+from torch import Tensor
 
-from ...data import transforms
-from ...data.sample import Domain, Sample
+from ...data.augmentation import flipped, recoloured
+from ...data.collage import Collage, Dice, Draw, Kind, area, centres, clipped, sides
 
 _MEAN_COLOUR = (123, 117, 104)
-# A crop's least IoU with one of the boxes. None: no crop.
-_CROP_OVERLAPS = (None, 0.0, 0.1, 0.3, 0.7, 0.9)
+# A crop's least IoU with one of the boxes. -1: no crop.
+_CROP_OVERLAPS = (-1.0, 0.0, 0.1, 0.3, 0.7, 0.9)
 _CROP_TRIES = 50
+# Of brightness in levels, of contrast and saturation as gains, and of hue in degrees.
+_DISTORTIONS = (32, 0.5, 0.5, 18)
 
 
 class SSDAugmentation:
     """SSD's recipe: colour, zoom-out, crop, squeeze to a square of `side`, flip."""
 
     def __init__(self, cfg: CfgNode, side: int) -> None:
-        self.side = side
+        self.side = torch.tensor(side)
         self.distort_colours = cfg.INPUT.SSD.DISTORT_COLOURS
         self.shuffle_channels = cfg.INPUT.SSD.SHUFFLE_CHANNELS
         self.max_zoom_out = cfg.INPUT.SSD.MAX_ZOOM_OUT
         self.flip = cfg.INPUT.RANDOM_FLIP
 
-    def __call__(self, first: Sample, domain: Domain, rng: np.random.Generator) -> Sample:
-        # Zoom-out and crop only choose a window, so the large canvas is never made.
-        size = np.array(first.image.shape[1::-1], float)
-        canvas = size * (rng.uniform(1, self.max_zoom_out) if rng.random() < 0.5 else 1)
-        corner = -rng.random(2) * (canvas - size)
-        window = _choose_crop(np.concatenate([corner, corner + canvas]), first.boxes, rng)
-        kept = _centres_inside(first.boxes, window[None])[0]
-        sample = replace(
-            first, boxes=first.boxes[kept], classes=first.classes[kept], domains=first.domains[kept]
-        )
-        recolour = partial(self._recoloured, rng=rng) if self.distort_colours else None
-        sample = transforms.view(sample, window, self.side, _MEAN_COLOUR, recolour)
-        if self.flip != "none" and rng.random() < 0.5:
-            sample = transforms.flip(sample, horizontal=self.flip == "horizontal")
-        return sample
+    def __call__(self, first: Collage, draw: Draw, dice: Dice) -> Collage:
+        count, labels = len(first), first.labels
+        zoom = 1 + dice.chance(0.5, count, 1) * dice.uniform(0, self.max_zoom_out - 1, count, 1)
+        corner = -dice.uniform(0, 1, count, 2) * (zoom - 1) * first.sizes
+        canvas = torch.cat([corner, corner + zoom * first.sizes], dim=1)
+        window = _choose_crop(canvas, labels.visible, labels.objects(), dice)
+        kept = _centres_inside(labels.visible, window[:, None]) | (labels.kinds >= Kind.IGNORED)
+        scale = self.side / sides(window)
+        images = replace(first, labels=labels.only(kept), fill=_MEAN_COLOUR)
+        images = flipped(images.placed(scale, -window[:, :2] * scale, self.side), self.flip, dice)
+        return self._recoloured(images, dice) if self.distort_colours else images
 
-    def _recoloured(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        amounts = rng.uniform(-1, 1, 4) * (rng.random(4) < 0.5) * (32, 0.5, 0.5, 9)
-        brightness, contrast, saturation, hue = amounts  # OpenCV's hue is in half degrees
-        levels = np.arange(256)
-        image = cv2.LUT(image, _bytes((levels + brightness) * (1 + contrast)))
-        table = np.column_stack([(levels + round(hue)) % 180, levels * (1 + saturation), levels])
-        hsv = cv2.LUT(cv2.cvtColor(image, cv2.COLOR_RGB2HSV), _bytes(table)[None])
-        image = cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)
-        shuffle = self.shuffle_channels and rng.random() < 0.5
-        return cv2.transform(image, np.eye(3)[rng.permutation(3)]) if shuffle else image
+    def _recoloured(self, images: Collage, dice: Dice) -> Collage:
+        count = len(images)
+        amounts = dice.uniform(-1, 1, count, 4) * dice.chance(0.5, count, 4)
+        brightness, contrast, saturation, hue = (amounts * torch.tensor(_DISTORTIONS)).T
+        images = recoloured(images, hue, 1 + saturation, 1 + contrast, brightness)
+        assert images.colours is not None
+        shuffled = dice.chance(0.5 * self.shuffle_channels, count, 1)
+        order = (dice.uniform(0, 1, count, 3) * shuffled).argsort(dim=1, stable=True)
+        return replace(images, colours=images.colours.take_along_dim(order[..., None], dim=1))
 
 
-def _choose_crop(canvas: np.ndarray, boxes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    extent = canvas[2:] - canvas[:2]
-    while (overlap := _CROP_OVERLAPS[rng.integers(len(_CROP_OVERLAPS))]) is not None and len(boxes):
-        sizes = extent * rng.uniform(0.3, 1, (_CROP_TRIES, 2))
-        corners = canvas[:2] + rng.random((_CROP_TRIES, 2)) * (extent - sizes)
-        crops = np.concatenate([corners, corners + sizes], axis=1)
-        lows, highs = np.maximum(crops[:, None], boxes), np.minimum(crops[:, None], boxes)
-        shared = (highs[..., 2:] - lows[..., :2]).clip(min=0).prod(2)
-        union = sizes.prod(1, keepdims=True) + (boxes[:, 2:] - boxes[:, :2]).prod(1) - shared
-        passes = ((shared >= overlap * union) & _centres_inside(boxes, crops)).any(1)
-        passes &= sizes.max(1) <= 2 * sizes.min(1)
-        if passes.any():
-            return crops[passes.argmax()]
-    return canvas
+def _choose_crop(canvas: Tensor, boxes: Tensor, objects: Tensor, dice: Dice) -> Tensor:
+    """`[N,4]`. Each image draws among no crop and the overlaps that one of its tries reaches."""
+    count, extent = len(canvas), sides(canvas)[:, None]
+    sizes = extent * dice.uniform(0.3, 1, count, _CROP_TRIES, 2)
+    corners = canvas[:, None, :2] + dice.uniform(0, 1, count, _CROP_TRIES, 2) * (extent - sizes)
+    crops = torch.cat([corners, corners + sizes], dim=2)
+    boxes, windows = boxes[:, None], crops[:, :, None]
+    shared = area(clipped(boxes, windows))
+    overlaps = shared / (area(windows) + area(boxes) - shared)
+    best = overlaps.where(objects[:, None] & _centres_inside(boxes, windows), -1).amax(2)
+    best = best.where(sizes.amax(2) <= 2 * sizes.amin(2), -1)
+    wanted = torch.tensor(_CROP_OVERLAPS)
+    wanted = wanted[dice.one_of(wanted <= best.amax(1, keepdim=True))][:, None]
+    return canvas.where(wanted < 0, crops[torch.arange(count), dice.one_of(best >= wanted)])
 
 
-def _centres_inside(boxes: np.ndarray, windows: np.ndarray) -> np.ndarray:
-    """`[windows,boxes]`"""
-    centres = (boxes[:, :2] + boxes[:, 2:]) / 2
-    return ((centres > windows[:, None, :2]) & (centres < windows[:, None, 2:])).all(2)
-
-
-def _bytes(values: np.ndarray) -> np.ndarray:
-    return values.round().clip(0, 255).astype(np.uint8)
+def _centres_inside(boxes: Tensor, windows: Tensor) -> Tensor:
+    (x, y), (x0, y0, x1, y1) = centres(boxes).unbind(-1), windows.unbind(-1)
+    return (x > x0) & (x < x1) & (y > y0) & (y < y1)

@@ -1,22 +1,18 @@
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_backbone
-from detectron2.structures import Boxes, Instances
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torchvision.models.detection.ssd import SSDHead
 from torchvision.models.detection.ssdlite import SSDLiteHead
 
 from ...config import require, require_range
-from ...data.batches import Augmentation
-from ...data.pool import ImagePool
-from ...data.sample import unlabelled_masks
-from ...devices import send
+from ...data.targets import Targets
 from ...inference import Resizing, Selection
-from ..detector import Detector, Inputs
+from ..detector import Detector, Recipe
 from .augmentation import SSDAugmentation
 from .backbones import SSDLITE_NORM, VGG16Backbone
 from .loss import multibox_loss
@@ -47,8 +43,7 @@ class SSD(Detector):
         self.backbone = backbone
         self.head = head
         self.priors = priors
-        self.training_side = resizing.tile
-        for weight, bias in self._class_rows():
+        for weight, bias in self._by_output():
             weight[:, 1:] *= 0.1
             bias[:, 1:] = _NEW_CLASS_BIAS
 
@@ -92,64 +87,33 @@ class SSD(Detector):
 
     def decode(self, features: dict[str, Tensor], size: Sequence[int]) -> tuple[Tensor, Tensor]:
         logits, deltas, priors = self._outputs(features, size[0])
-        priors = send(priors, self.device).repeat(deltas.shape[0], 1)
+        priors = priors.repeat(deltas.shape[0], 1)
         boxes = BOX_CODING.apply_deltas(deltas.flatten(0, 1), priors).view_as(deltas)
         return boxes.clamp(0, size[0]), logits.softmax(2)[..., 1:]
 
-    def forward(self, batched_inputs: Inputs) -> Any:
-        if not self.training:
-            return super().forward(batched_inputs)
-        side = self.training_side
-        logits, deltas, priors = self._outputs(self.extract_features(batched_inputs), side)
-        instances = [_squeezed(x["instances"], side, self.device) for x in batched_inputs]
-        allowed = None
-        if any(unlabelled := [inputs.get("unlabelled") for inputs in batched_inputs]):
-            masks = unlabelled_masks(unlabelled, Boxes(priors).get_centers(), len(self.classes))
-            covered, classes = (send(mask, self.device) for mask in masks)
-            allowed = covered[..., None] & classes[:, None]
-        return multibox_loss(logits, deltas, send(priors, self.device), instances, allowed)
+    def losses(self, features: dict[str, Tensor], targets: Targets) -> dict[str, Tensor]:
+        outputs = self._outputs(features, self.resizing.tile)
+        with torch.autocast(self.device.type, enabled=False):
+            return multibox_loss(*outputs, targets)
+
+    def recipe(self, cfg: CfgNode) -> Recipe:
+        side = self.resizing.tile
+        # Twice the side, for crops and for the short side of a wide image.
+        return Recipe(SSDAugmentation(cfg, side), 2 * side, crop=side)
+
+    def class_rows(self) -> dict[nn.Parameter, Tensor]:
+        outputs = torch.arange(-1, len(self.classes))
+        parameters = [p for layer in self._classifiers() for p in layer.parameters()]
+        return {p: outputs.repeat(len(p) // len(outputs)) for p in parameters}
 
     def inherit(self, other: "SSD", origins: Sequence[int | None]) -> None:
-        names = {parameter: name for name, parameter in self.named_parameters()}
-        own = {names[parameter]: parameter for parameter in self.class_outputs([])}
-        self.load_state_dict(other.state_dict() | own)
-        known = [
-            (index + 1, origin + 1) for index, origin in enumerate(origins) if origin is not None
-        ]
-        ours, theirs = map(list, zip((0, 0), *known, strict=True))
-        for level, other_level in zip(self._class_rows(), other._class_rows(), strict=True):
-            for tensor, other_tensor in zip(level, other_level, strict=True):
-                tensor[:, 1:] += other_tensor[:, :1].to(tensor)  # new classes follow the background
-                tensor[:, ours] = other_tensor[:, theirs].to(tensor)
-
-    def build_augmentation(self, cfg: CfgNode, pool: ImagePool) -> Augmentation:
-        return SSDAugmentation(cfg, self.training_side)
-
-    def pool_side(self, cfg: CfgNode) -> int:
-        return 2 * self.training_side  # for crops, and for the short side of a wide image
-
-    def head_parameters(self) -> list[nn.Parameter]:
-        return list(self.head.parameters())
-
-    def class_outputs(self, classes: Sequence[int]) -> dict[nn.Parameter, Tensor]:
-        chosen = torch.zeros(len(self.classes) + 1, dtype=torch.bool)
-        chosen[[index + 1 for index in classes]] = True
-        parameters = [p for layer in self._classifiers() for p in layer.parameters()]
-        return {p: chosen.repeat(len(p) // len(chosen)) for p in parameters}
-
-    def extract_features(self, batched_inputs: Inputs) -> dict[str, Tensor]:
-        side, antialias = self.training_side, self.resizing.antialias
-
-        def square(image: Tensor) -> Tensor:
-            x = send(image, self.device)[None].float()
-            fits = x.shape[2:] == (side, side)  # as in training
-            return x if fits else F.interpolate(x, side, mode="bilinear", antialias=antialias)
-
-        squares = [square(inputs["image"]) for inputs in batched_inputs]
-        return self.features(torch.cat(squares).contiguous(memory_format=torch.channels_last))
+        super().inherit(other, origins)
+        new = [index + 1 for index, origin in enumerate(origins) if origin is None]
+        for tensor in chain(*self._by_output()):
+            tensor[:, new] += tensor[:, :1]  # new classes follow the background
 
     def _outputs(self, features: dict[str, Tensor], side: int) -> tuple[Tensor, Tensor, Tensor]:
-        """`[N,P,1+C]` logits, `[N,P,4]` deltas, and the `[P,4]` priors on the CPU."""
+        """`[N,P,1+C]` logits, `[N,P,4]` deltas, and the `[P,4]` priors."""
         outputs = self.head(maps := self.head_inputs(features))
         priors = self.priors([level.shape[2] for level in maps], side)
         return outputs["cls_logits"].float(), outputs["bbox_regression"].float(), priors
@@ -158,18 +122,10 @@ class SSD(Detector):
         """Each level's last layer."""
         return [list(level.modules())[-1] for level in self.head.classification_head.module_list]
 
-    def _class_rows(self) -> list[list[Tensor]]:
+    def _by_output(self) -> list[list[Tensor]]:
         """For each level, writable views of the weight and the bias as `[priors,1+C,...]`."""
         shape = (-1, len(self.classes) + 1)
         return [
             [tensor.detach().unflatten(0, shape) for tensor in layer.parameters()]
             for layer in self._classifiers()
         ]
-
-
-def _squeezed(instances: Instances, side: int, device: torch.device) -> Instances:
-    height, width = instances.image_size
-    boxes = Boxes(instances.gt_boxes.tensor.clone())
-    boxes.scale(side / width, side / height)
-    boxes, classes = Boxes(send(boxes.tensor, device)), send(instances.gt_classes, device)
-    return Instances((side, side), gt_boxes=boxes, gt_classes=classes)

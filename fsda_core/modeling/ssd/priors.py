@@ -1,12 +1,12 @@
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode
 from detectron2.modeling.box_regression import Box2BoxTransform
-from torch import Tensor
+from torch import Tensor, nn
 from torchvision.ops import box_convert
 
 from ...config import require
@@ -15,14 +15,26 @@ from ...config import require
 BOX_CODING = Box2BoxTransform(weights=(10.0, 10.0, 5.0, 5.0))
 
 
-@dataclass(frozen=True)
-class Priors:
-    """SSD's default boxes. See `MODEL.SSD` in the config for the fields."""
+class Priors(nn.Module):
+    """SSD's default boxes. See `MODEL.SSD` in the config for the arguments."""
 
-    sizes: Sequence[float]
-    aspect_ratios: Sequence[Sequence[float]]
-    steps: Sequence[float]
-    clip_centres: bool
+    shapes: Tensor  # the widths and heights of one cell of each level
+
+    def __init__(
+        self,
+        sizes: Sequence[float],
+        aspect_ratios: Sequence[Sequence[float]],
+        steps: Sequence[float],
+        clip_centres: bool,
+    ) -> None:
+        super().__init__()
+        self.aspect_ratios, self.steps, self.clip_centres = aspect_ratios, steps, clip_centres
+        shapes = []
+        for (size, following), ratios in zip(pairwise(sizes), aspect_ratios, strict=True):
+            shapes += [(size, size), (math.sqrt(size * following),) * 2]
+            for root in map(math.sqrt, ratios):
+                shapes += [(size * root, size / root), (size / root, size * root)]
+        self.register_buffer("shapes", torch.tensor(shapes), persistent=False)
 
     @classmethod
     def from_config(cls, cfg: CfgNode, levels: int) -> "Priors":
@@ -38,25 +50,16 @@ class Priors:
     def per_cell(self) -> list[int]:
         return [2 + 2 * len(ratios) for ratios in self.aspect_ratios]
 
-    def __call__(self, map_sides: Sequence[int], side: int) -> Tensor:
+    def forward(self, map_sides: Sequence[int], side: int) -> Tensor:
         """`[P,4]` corners in pixels of a square image, by level, row, column and shape."""
         levels = []
-        for level, cells in enumerate(map_sides):
-            step = self.steps[level] if self.steps else side / cells
-            line = ((torch.arange(cells) + 0.5) * step).clamp(
-                max=side if self.clip_centres else 1e9
-            )
+        for level, shapes in enumerate(self.shapes.clamp(max=side).split(self.per_cell())):
+            step = self.steps[level] if self.steps else side / map_sides[level]
+            line = (torch.arange(map_sides[level], device=shapes.device) + 0.5) * step
+            line = line.clamp(max=side) if self.clip_centres else line
             centres = torch.stack(torch.meshgrid(line, line, indexing="xy"), dim=-1).view(-1, 1, 2)
-            shapes = self._shapes(level).clamp(max=side)
             levels.append(torch.cat(torch.broadcast_tensors(centres, shapes), dim=-1).flatten(0, 1))
         return box_convert(torch.cat(levels), "cxcywh", "xyxy")
-
-    def _shapes(self, level: int) -> Tensor:
-        size, between = self.sizes[level], math.sqrt(self.sizes[level] * self.sizes[level + 1])
-        shapes = [(size, size), (between, between)]
-        for root in map(math.sqrt, self.aspect_ratios[level]):
-            shapes += [(size * root, size / root), (size / root, size * root)]
-        return torch.tensor(shapes)
 
 
 def _positive(values: Any) -> bool:

@@ -25,35 +25,35 @@ def anchors_from_config(cfg: CfgNode) -> Tensor:
     return anchors
 
 
-def choose_anchors(cfg: CfgNode, datasets: Sequence[Dataset], source: CfgNode | None) -> None:
-    """Write a source model's anchors into `cfg`, or ones that fit the training boxes."""
+def choose_anchors(cfg: CfgNode, datasets: Sequence[Dataset], source: CfgNode | None) -> list:
+    """A source model's anchors, or ones that fit the training boxes."""
+    anchors = cfg.MODEL.YOLO.ANCHORS
     if source is not None:
-        if as_lists(cfg.MODEL.YOLO.ANCHORS) != as_lists(source.MODEL.YOLO.ANCHORS):
+        if as_lists(anchors) != as_lists(source.MODEL.YOLO.ANCHORS):
             logger.warning("MODEL.YOLO.ANCHORS is not used: a source model keeps its own anchors.")
-        cfg.MODEL.YOLO.ANCHORS = source.MODEL.YOLO.ANCHORS
+        anchors = source.MODEL.YOLO.ANCHORS
     elif cfg.MODEL.YOLO.FIT_ANCHORS:
-        _fit_anchors(cfg, datasets)
-    _check_anchors(cfg, datasets)
-
-
-def _fit_anchors(cfg: CfgNode, datasets: Sequence[Dataset]) -> None:
-    sizes, anchors = _box_sizes(cfg, datasets), anchors_from_config(cfg)
-    fitted = fit_anchors(sizes, anchors)
-    if not fitted.equal(anchors):
-        before, after = (anchor_recall(sizes, choice) for choice in (anchors, fitted))
-        logger.info(f"Fitted the anchors: they match {after:.1%} of the boxes, from {before:.1%}.")
-        cfg.MODEL.YOLO.ANCHORS = fitted.double().round(decimals=2).tolist()
-
-
-def _check_anchors(cfg: CfgNode, datasets: Sequence[Dataset]) -> None:
+        anchors = _fitted(cfg, datasets)
+    else:
+        anchors_from_config(cfg)
     for dataset in datasets:
         if dataset.labelled and cfg.SOLVER.MAX_ITER:
-            recall = anchor_recall(_box_sizes(cfg, [dataset]), anchors_from_config(cfg))
+            recall = anchor_recall(_box_sizes(cfg, [dataset]), torch.tensor(anchors))
             if recall < _WORRYING_RECALL:
                 logger.warning(
                     f"Only {recall:.0%} of the boxes in {dataset.name} are near an anchor's size; "
                     "the others will hardly be learnt. Try another --size."
                 )
+    return anchors
+
+
+def _fitted(cfg: CfgNode, datasets: Sequence[Dataset]) -> list:
+    sizes, anchors = _box_sizes(cfg, datasets), anchors_from_config(cfg)
+    if (fitted := fit_anchors(sizes, anchors)).equal(anchors):
+        return cfg.MODEL.YOLO.ANCHORS
+    before, after = (anchor_recall(sizes, choice) for choice in (anchors, fitted))
+    logger.info(f"Fitted the anchors: they match {after:.1%} of the boxes, from {before:.1%}.")
+    return fitted.double().round(decimals=2).tolist()
 
 
 def _box_sizes(cfg: CfgNode, datasets: Sequence[Dataset]) -> torch.Tensor:

@@ -24,9 +24,6 @@ class YoloHead(nn.Module):
         self.num_classes = num_classes
         self.strides = list(STRIDES.values())
         self.register_buffer("anchors", anchors)
-        # Labels are assigned on the CPU, where they come from and need not wait for a GPU.
-        self.cpu_anchors = anchors.to("cpu", copy=True)
-        self.register_load_state_dict_post_hook(_refresh_cpu_anchors)
         outputs = anchors.shape[1] * (FIRST_CLASS + num_classes)
         self.predictors = nn.ModuleList(nn.Conv2d(inputs, outputs, 1) for inputs in in_channels)
         for (weight, bias), stride in zip(self._fields(), self.strides, strict=True):
@@ -52,11 +49,10 @@ class YoloHead(nn.Module):
         """`[N,slots,4]` corners in pixels and `[N,slots,C]` scores."""
         boxes, scores = [], []
         for level, anchors, stride in zip(logits, self.anchors, self.strides, strict=True):
-            rows, columns = (torch.arange(n, device=level.device) for n in level.shape[2:4])
-            cells = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), dim=-1)
-            decoded = decode_boxes(level[..., :4], cells, anchors[:, None, None], stride)
+            fields, cells = level[..., :4].movedim(4, 0), grid_cells(level)[:, None, None]
+            centres, sizes = decode_boxes(fields, cells, anchors.T[:, None, :, None, None], stride)
             chances = level[..., OBJECTNESS:].sigmoid()
-            boxes.append(decoded.flatten(1, 3))
+            boxes.append(torch.cat([centres, sizes]).flatten(2).movedim(0, 2))
             scores.append((chances[..., :1] * chances[..., 1:]).flatten(1, 3))
         return box_convert(torch.cat(boxes, dim=1), "cxcywh", "xyxy"), torch.cat(scores, dim=1)
 
@@ -89,11 +85,15 @@ class YoloHead(nn.Module):
         ]
 
 
-def _refresh_cpu_anchors(head: YoloHead, _: object) -> None:
-    head.cpu_anchors = head.anchors.to("cpu", copy=True)
+def grid_cells(level: Tensor) -> Tensor:
+    """`[2,H,W]`: the column and the row of each cell of a level's logits."""
+    rows, columns = (torch.arange(n, device=level.device) for n in level.shape[2:4])
+    return torch.stack(torch.meshgrid(columns, rows, indexing="xy"))
 
 
-def decode_boxes(logits: Tensor, cells: Tensor, anchors: Tensor, stride: int) -> Tensor:
-    """`[...,4]` logits at (column, row) `cells` -> centre x, centre y, width, height in pixels."""
-    offsets, scales = (2 * logits.sigmoid()).split(2, dim=-1)
-    return torch.cat([(offsets - 0.5 + cells) * stride, scales.square() * anchors], dim=-1)
+def decode_boxes(
+    logits: Tensor, cells: Tensor, anchors: Tensor, stride: int
+) -> tuple[Tensor, Tensor]:
+    """`[4,...]` logits at `[2,...]` cells and anchors -> centres and sizes in pixels, likewise."""
+    offsets, scales = (2 * logits.sigmoid()).split(2)
+    return (offsets - 0.5 + cells) * stride, scales.square() * anchors

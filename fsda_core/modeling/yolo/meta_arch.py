@@ -1,22 +1,17 @@
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_backbone
-from detectron2.structures import Instances
 from torch import Tensor, nn
 
 from ...config import require, require_range
 from ...data import Dataset
-from ...data.batches import Augmentation
-from ...data.pool import ImagePool
-from ...data.sample import Unlabelled
-from ...data.transforms import PADDING_GREY
-from ...devices import send
+from ...data.collage import PADDING_GREY
+from ...data.targets import Targets
 from ...inference import Resizing, Selection
-from ..detector import Inputs, SplitDetector
+from ..detector import Detector, Recipe
 from .anchor_config import anchors_from_config, choose_anchors
 from .augmentation import YoloAugmentation
 from .head import FIRST_CLASS, YoloHead
@@ -28,7 +23,7 @@ COARSEST_STRIDE = max(STRIDES.values())
 
 
 @META_ARCH_REGISTRY.register()
-class YOLOv5(SplitDetector):
+class YOLOv5(Detector):
     CONFIG_KEYS = (
         "MODEL.TIMM.NAME",
         *(f"MODEL.YOLO.{key}" for key in ("SIZE", "DEPTH", "WIDTH", "LAYOUT", "ACTIVATION")),
@@ -58,6 +53,9 @@ class YOLOv5(SplitDetector):
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         yolo = cfg.MODEL.YOLO
         num_classes = len(cfg.MODEL.CLASSES)
+        side = cfg.INPUT.MAX_SIZE_TRAIN
+        require(cfg, "INPUT.MAX_SIZE_TRAIN", side % COARSEST_STRIDE == 0, "a multiple of 32")
+        require_range(cfg, "INPUT.MIN_SIZE_TEST", COARSEST_STRIDE)
         require_range(cfg, "MODEL.YOLO.SCORE_THRESH_TEST", 0, 1)
         require_range(cfg, "MODEL.YOLO.NMS_THRESH_TEST", 0, 1)
         backbone = build_backbone(cfg)
@@ -93,8 +91,14 @@ class YOLOv5(SplitDetector):
         )
 
     @classmethod
-    def fit_config(cls, cfg: CfgNode, datasets: Sequence[Dataset], source: CfgNode | None) -> None:
-        choose_anchors(cfg, datasets, source)
+    def spec_for(
+        cls, cfg: CfgNode, datasets: Sequence[Dataset], source: CfgNode | None
+    ) -> dict[str, Any]:
+        return {"MODEL.YOLO.ANCHORS": choose_anchors(cfg, datasets, source)}
+
+    def recipe(self, cfg: CfgNode) -> Recipe:
+        side = _training_side(cfg)
+        return Recipe(YoloAugmentation(cfg, side), side, crop=side)
 
     def features(self, images: Tensor) -> dict[str, Tensor]:
         return self.backbone(images / 255)
@@ -105,56 +109,23 @@ class YOLOv5(SplitDetector):
     def decode(self, features: dict[str, Tensor], size: Sequence[int]) -> tuple[Tensor, Tensor]:
         return self.head.decode(self.head(self.neck(features)))
 
-    def forward(self, batched_inputs: Inputs) -> Any:
-        if not self.training:
-            return super().forward(batched_inputs)
-        instances = [inputs["instances"] for inputs in batched_inputs]
-        unlabelled = [inputs.get("unlabelled") for inputs in batched_inputs]
-        return self.losses(self.extract_features(batched_inputs), instances, None, unlabelled)
+    def losses(self, features: dict[str, Tensor], targets: Targets) -> dict[str, Tensor]:
+        logits = self.head(self.neck(features))
+        with torch.autocast(self.device.type, enabled=False):
+            return self.loss(self.head, logits, targets)
 
     def inherit(self, other: "YOLOv5", origins: Sequence[int | None]) -> None:
         self.backbone.load_state_dict(other.backbone.state_dict())
         self.neck.load_state_dict(other.neck.state_dict())
         self.head.inherit(other.head, origins)
 
-    def build_augmentation(self, cfg: CfgNode, pool: ImagePool) -> Augmentation:
-        return YoloAugmentation(cfg, pool)
-
-    def pool_side(self, cfg: CfgNode) -> int:
-        return _training_side(cfg)
-
     def head_parameters(self) -> list[nn.Parameter]:
         return list(self.head.parameters())
 
-    def class_outputs(self, classes: Sequence[int]) -> dict[nn.Parameter, Tensor]:
-        chosen = torch.zeros(FIRST_CLASS + len(self.classes), dtype=torch.bool)
-        chosen[[FIRST_CLASS + index for index in classes]] = True
-        return {p: chosen.repeat(len(p) // len(chosen)) for p in self.head.parameters()}
-
-    def extract_features(self, batched_inputs: Inputs) -> dict[str, Tensor]:
-        images = [inputs["image"] for inputs in batched_inputs]
-        size = [_round_up(max(image.shape[axis] for image in images)) for axis in (1, 2)]
-        # Assembled as they come, which is in bytes, and in the network's memory format.
-        canvas = images[0].new_full((len(images), *size, 3), PADDING_GREY).permute(0, 3, 1, 2)
-        for index, image in enumerate(images):
-            canvas[index, :, : image.shape[1], : image.shape[2]] = image
-        return self.features(send(canvas, self.device))
-
-    def losses(
-        self,
-        features: dict[str, Tensor],
-        instances: Sequence[Instances],
-        image_weights: Tensor | None = None,
-        unlabelled: Sequence[Unlabelled | None] = (),
-    ) -> dict[str, Tensor]:
-        logits = self.head(self.neck(features))
-        with torch.autocast(self.device.type, enabled=False):
-            return self.loss(self.head, logits, instances, image_weights, unlabelled)
+    def class_rows(self) -> dict[nn.Parameter, Tensor]:
+        fields = torch.arange(-FIRST_CLASS, len(self.classes)).clamp(min=-1)
+        return {p: fields.repeat(len(p) // len(fields)) for p in self.head.parameters()}
 
 
 def _training_side(cfg: CfgNode) -> int:
     return cfg.INPUT.TILES.CROP or cfg.INPUT.MAX_SIZE_TRAIN
-
-
-def _round_up(side: int) -> int:
-    return COARSEST_STRIDE * math.ceil(side / COARSEST_STRIDE)

@@ -1,9 +1,7 @@
 """Section 3.2.2: asynchronous distribution alignment."""
 
-import math
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from fsda_core.ops import mmd
@@ -22,20 +20,27 @@ class Alignment:
 
     def __call__(self, embeddings: Tensor, division: Division) -> Tensor:
         """Zero, with a zero gradient, when either set is empty."""
+        similar, dissimilar, target = division
         sets = {
-            **division._asdict(),
-            "source": torch.cat([division.similar, division.dissimilar]),
-            "similar+target": torch.cat([division.similar, division.target]),
+            "similar": similar,
+            "dissimilar": dissimilar,
+            "target": target,
+            "source": similar | dissimilar,
+            "similar+target": similar | target,
         }
-        source, target = (
-            embeddings.index_select(0, self._thinned(sets[name]))
-            for name in (self.source_set, self.target_set)
-        )
+        x, x_mask = self._thinned(embeddings, sets[self.source_set])
+        y, y_mask = self._thinned(embeddings, sets[self.target_set])
         return mmd(
-            source.detach() if self.stop_gradient == "source" else source,
-            target.detach() if self.stop_gradient == "target" else target,
+            x.detach() if self.stop_gradient == "source" else x,
+            y.detach() if self.stop_gradient == "target" else y,
+            x_mask=x_mask,
+            y_mask=y_mask,
         )
 
-    def _thinned(self, members: Tensor) -> Tensor:
+    def _thinned(self, embeddings: Tensor, members: Tensor) -> tuple[Tensor, Tensor]:
+        """At most `max_instances` rows, and which of them are members."""
         # Every n-th, so that all images of the batch take part.
-        return members.sort().values[:: max(1, math.ceil(len(members) / self.max_instances))]
+        stride = ((members.sum() - 1) // self.max_instances + 1).clamp(min=1)
+        kept = members & ((members.cumsum(0) - 1) % stride == 0)
+        rows = kept.byte().argsort(descending=True, stable=True)[: self.max_instances]
+        return embeddings.index_select(0, rows), kept[rows]

@@ -4,7 +4,6 @@ from detectron2.config import CfgNode
 
 from fsda_core.config import add_core_config, require, require_choice, require_range
 from fsda_core.errors import UserError
-from fsda_core.modeling import SplitDetector, detector_type
 
 METHODS = ("asyfod", "asyfod-paper", "acrofod", "joint", "finetune", "source-only")
 
@@ -22,8 +21,8 @@ def add_asyfod_config(cfg: CfgNode) -> None:
     cfg.ASYFOD = CfgNode()
     # Division, alignment and masking. The baselines leave this off, whatever the keys below say.
     cfg.ASYFOD.ENABLED = False
-    # The backbone map that the projection g reads. YOLOv5 has "c3", "c4" and "c5", at strides 8,
-    # 16 and 32. Empty: the coarsest, as in the paper.
+    # The backbone map that the projection g reads, by its name. On any detector, "c3", "c4" and
+    # "c5" are those nearest to strides 8, 16 and 32. Empty: the coarsest, as in the paper.
     cfg.ASYFOD.IN_FEATURE = ""
 
     cfg.ASYFOD.DIVISION = CfgNode()
@@ -90,8 +89,6 @@ def check_asyfod_config(cfg: CfgNode) -> None:
     if cfg.ASYFOD.ENABLED or cfg.ACROFOD.FILTER_ENABLED:
         both = len(cfg.DATALOADER.DOMAINS) == 2
         require(cfg, "DATALOADER.DOMAINS", both, "('source', 'target') for this method")
-        split = issubclass(detector_type(cfg), SplitDetector)
-        require(cfg, "MODEL.META_ARCHITECTURE", split, "'YOLOv5' or 'GeneralizedRCNN'")
 
 
 _CHOICES = {

@@ -21,13 +21,18 @@ class InstanceEmbedder(nn.Module):
         )
         self.stride = stride
 
-    def forward(self, feature_map: Tensor, instances: Sequence[Instances]) -> Tensor:
-        """`[N,C,H,W]` and N images' `gt_boxes` -> `[K,C]`, in the images' order."""
-        return self.pool(self.projection(feature_map), instances)
-
-    def pool(self, projected: Tensor, instances: Sequence[Instances]) -> Tensor:
-        rois = convert_boxes_to_pooler_format([image.gt_boxes for image in instances])
-        return roi_avg_pool(projected, rois, 1 / self.stride)
+    def forward(self, feature_map: Tensor, boxes: Tensor | Sequence[Instances]) -> Tensor:
+        """
+        `[N,C,H,W]`, and `[N,K,4]` padded boxes or N images' `gt_boxes` -> a row of C for each box,
+        in the images' order.
+        """
+        projected = self.projection(feature_map)
+        if not isinstance(boxes, Tensor):
+            rois = convert_boxes_to_pooler_format([image.gt_boxes for image in boxes])
+            return roi_avg_pool(projected, rois, 1 / self.stride)
+        images = torch.arange(len(boxes), device=boxes.device)[:, None, None]
+        rois = torch.cat([images.expand(-1, boxes.shape[1], 1), boxes], dim=2).flatten(0, 1)
+        return roi_avg_pool(projected, rois, 1 / self.stride, check=False)
 
 
 class _DetachedBatchNorm(nn.BatchNorm2d):

@@ -1,40 +1,52 @@
 """Section 3.2.2: task-oriented supervised training."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import torch
 from detectron2.structures import Instances
-from torch import Tensor
+from torch import Tensor, nn
 
-from fsda_core.devices import send
+from fsda_core.data.targets import Targets
 
+# Each masked task's field in `Targets`, and in `Instances`.
 _MASKED_FIELDS = {
-    "none": (),
-    "classification": ("gt_cls_weight",),  # Eq. 10 and 11
-    "both": ("gt_cls_weight", "gt_box_weight"),
+    "none": {},
+    "classification": {"class_weights": "gt_cls_weight"},  # Eq. 10 and 11
+    "both": {"class_weights": "gt_cls_weight", "box_weights": "gt_box_weight"},
 }
 
 
-@dataclass(frozen=True)
-class Masking:
+class Masking(nn.Module):
     """
     The paper gives every dissimilar instance the weight 0, which starves a class that the shots
     show once. With `half_weight_boxes`, the source gives way only as far as the shots take over.
 
-    Attributes:
+    Args:
         shot_counts: how many boxes of each class the shots have.
     """
 
-    strategy: str
-    shot_counts: Sequence[int]
-    half_weight_boxes: int = 0
+    lost: Tensor  # for each class, the weight that a dissimilar instance loses
 
-    def __call__(self, instances: Sequence[Instances], dissimilar: Tensor) -> None:
-        """Weigh the dissimilar instances (`[K]`, over all images) down in the masked losses."""
-        counts = torch.tensor(self.shot_counts)[torch.cat([x.gt_classes for x in instances])]
-        lost = counts / (counts + self.half_weight_boxes).clamp(min=1)
-        weights = 1 - dissimilar * send(lost, dissimilar.device)
+    def __init__(
+        self, strategy: str, shot_counts: Sequence[int], half_weight_boxes: int = 0
+    ) -> None:
+        super().__init__()
+        self.fields, counts = _MASKED_FIELDS[strategy], torch.tensor(shot_counts)
+        lost = counts / (counts + half_weight_boxes).clamp(min=1)
+        self.register_buffer("lost", lost, persistent=False)
+
+    def masked(self, targets: Targets, dissimilar: Tensor) -> Targets:
+        """Weigh the dissimilar instances (`[N,K]`) down in the masked losses."""
+        return targets._replace(
+            **dict.fromkeys(self.fields, self._weights(targets.classes, dissimilar))
+        )
+
+    def forward(self, instances: Sequence[Instances], dissimilar: Tensor) -> None:
+        """The same in place, with a mask over all the images' boxes."""
+        weights = self._weights(torch.cat([x.gt_classes for x in instances]), dissimilar)
         for image, weight in zip(instances, weights.split(list(map(len, instances))), strict=True):
-            for field in _MASKED_FIELDS[self.strategy]:
+            for field in self.fields.values():
                 image.set(field, weight)
+
+    def _weights(self, classes: Tensor, dissimilar: Tensor) -> Tensor:
+        return 1 - dissimilar * self.lost.to(dissimilar.device)[classes]

@@ -1,18 +1,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.structures import Instances
-from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
 
 from fsda_core.config import require
-from fsda_core.data import Domain
-from fsda_core.devices import send
-from fsda_core.engine.gathering import gather_rows
-from fsda_core.engine.scalars import put_later
-from fsda_core.modeling import SplitDetector
+from fsda_core.data.targets import Batch, Domain, Targets
+from fsda_core.engine.gathering import gather_rows, own_rows
+from fsda_core.modeling import Detector
 
 from .alignment import Alignment
 from .config import supervises_target
@@ -20,6 +15,8 @@ from .division import SourceDivider
 from .embedding import InstanceEmbedder
 from .image_filter import far_source_images
 from .masking import Masking
+
+_STRIDES = {"c3": 8, "c4": 16, "c5": 32}
 
 
 class AsyFOD(nn.Module):
@@ -34,7 +31,7 @@ class AsyFOD(nn.Module):
     def __init__(
         self,
         *,
-        detector: SplitDetector,
+        detector: Detector,
         in_feature: str,
         embedder: InstanceEmbedder | None,
         divider: SourceDivider,
@@ -59,11 +56,11 @@ class AsyFOD(nn.Module):
 
     @classmethod
     def from_config(
-        cls, cfg: CfgNode, detector: SplitDetector, shot_counts: Sequence[int]
+        cls, cfg: CfgNode, detector: Detector, shot_counts: Sequence[int]
     ) -> dict[str, Any]:
         """`shot_counts`: how many boxes of each of the detector's classes the shots have."""
         method, alignment = cfg.ASYFOD, cfg.ASYFOD.ALIGNMENT
-        shape = detector.backbone.output_shape()[in_feature := instance_feature(cfg, detector)]
+        shape = detector.feature_shapes()[in_feature := instance_feature(cfg, detector)]
         shot_classes = [index for index, count in enumerate(shot_counts) if count]
         return {
             "detector": detector,
@@ -83,47 +80,43 @@ class AsyFOD(nn.Module):
             "supervise_target": supervises_target(cfg),
         }
 
-    def forward(self, batched_inputs: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
-        """Each input also needs its `domain`, and its `instances` need `gt_domain`."""
-        # Copies, since masking adds fields. Labels stay on the CPU, so nothing waits for a GPU.
-        instances = [inputs["instances"].to("cpu") for inputs in batched_inputs]
-        features = self.detector.extract_features(batched_inputs)
-        feature_map = features[self.in_feature]
-
-        losses = {}
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        """The losses, and under other names what is only logged."""
+        features, targets = self.detector.features(batch.images), batch.targets
+        feature_map, scalars = features[self.in_feature], dict[str, Tensor]()
         if self.embedder is not None:
-            losses["loss_align"] = self.adapt(self.embedder(feature_map, instances), instances)
+            targets, scalars = self.adapt(self.embedder(feature_map, targets.boxes), batch)
 
-        domains = torch.tensor([inputs["domain"] for inputs in batched_inputs])
-        is_shot, is_target = domains == Domain.TARGET, domains != Domain.SOURCE
-        left_out = send(is_shot & (not self.supervise_target), self.detector.device)
+        left_out = (batch.domains == Domain.TARGET) & (not self.supervise_target)
         if self.filter_share:
+            is_target = batch.domains != Domain.SOURCE
             left_out = left_out | far_source_images(feature_map, is_target, self.filter_share)
-        unlabelled = [inputs.get("unlabelled") for inputs in batched_inputs]
-        return self.detector.losses(features, instances, (~left_out).float(), unlabelled) | losses
+        targets = targets._replace(image_weights=(~left_out).float())
+        return self.detector.losses(features, targets) | scalars
 
-    def adapt(self, embeddings: Tensor, instances: Sequence[Instances]) -> Tensor:
-        """Divide the instances of all processes, mask ours, and return the alignment loss."""
-        classes = torch.cat([image.gt_classes for image in instances])
-        is_target = torch.cat([image.gt_domain for image in instances]) == Domain.TARGET
-        embeddings, (classes, is_target), own = gather_rows(embeddings, [classes, is_target])
-        division = self.divider(embeddings, classes, is_target)
-        dissimilar = embeddings.new_zeros(len(classes), dtype=torch.bool)
-        self.masking(instances, dissimilar.index_fill_(0, division.dissimilar, True)[own])
+    def adapt(self, embeddings: Tensor, batch: Batch) -> tuple[Targets, dict[str, Tensor]]:
+        """Divide the instances of all processes. Returns ours masked, and the alignment loss."""
+        targets, embeddings = batch.targets, gather_rows(embeddings)
+        labels = targets.classes, targets.domains == Domain.TARGET, targets.valid
+        division = self.divider(embeddings, *(gather_rows(x.flatten()) for x in labels))
+        dissimilar = own_rows(division.is_dissimilar).view_as(targets.valid)
         discrepancy = self.alignment(embeddings, division)
-
-        storage = get_event_storage()
-        put_later({"asyfod/mmd": discrepancy})
-        for name, members in division._asdict().items():
-            storage.put_scalar(f"asyfod/num_{name}", len(members))
         # The projection starts random, so at first its gradient says little.
-        ramp = min(1.0, (storage.iter + 1) / (self.ramp_steps + 1))
-        return self.alpha * ramp * discrepancy
+        ramp = ((batch.step + 1) / (self.ramp_steps + 1)).clamp(max=1)
+        return self.masking.masked(targets, dissimilar), {
+            "loss_align": self.alpha * ramp * discrepancy,
+            "asyfod/mmd": discrepancy,
+            "asyfod/num_similar": division.is_similar.sum(),
+            "asyfod/num_dissimilar": division.is_dissimilar.sum(),
+            "asyfod/num_target": division.is_target.sum(),
+        }
 
 
-def instance_feature(cfg: CfgNode, detector: SplitDetector) -> str:
+def instance_feature(cfg: CfgNode, detector: Detector) -> str:
     """The name of the backbone's map that instances are pooled from."""
-    shapes = detector.backbone.output_shape()
+    shapes = detector.feature_shapes()
     name = cfg.ASYFOD.IN_FEATURE or max(shapes, key=lambda name: shapes[name].stride)
+    if name not in shapes and (stride := _STRIDES.get(name)):
+        name = min(shapes, key=lambda name: abs(shapes[name].stride - stride))
     require(cfg, "ASYFOD.IN_FEATURE", name in shapes, f"one of {', '.join(shapes)}")
     return name

@@ -4,10 +4,10 @@ from detectron2.config import CfgNode, get_cfg
 from torch import nn
 
 from fsda_core.data import Domain
-from fsda_core.data.batches import Augmentation
-from fsda_core.data.pool import ImagePool
+from fsda_core.data.collage import Augmentation
+from fsda_core.data.sampling import Sampler
 from fsda_core.engine import Trainer
-from fsda_core.modeling import Detector, SplitDetector
+from fsda_core.modeling import Detector
 
 from .augmentation import DomainMixAugmentation
 from .config import add_asyfod_config, check_asyfod_config
@@ -31,14 +31,10 @@ class AsyFODTrainer(Trainer):
         check_asyfod_config(cfg)
 
     def build_training_model(self, detector: Detector) -> nn.Module:
-        if not isinstance(detector, SplitDetector):
-            return detector
         shots = self.training_sets.get(Domain.TARGET, [])
         records = (record for data in shots for record in data.records_for(detector.classes))
         counts = Counter(box["category_id"] for r in records for box in r["annotations"])
         return AsyFOD(self.cfg, detector, [counts[i] for i in range(len(detector.classes))])
 
-    def build_augmentation(self, pool: ImagePool) -> Augmentation:
-        if not isinstance(self.detector, SplitDetector):
-            return super().build_augmentation(pool)
-        return DomainMixAugmentation(self.cfg, pool)
+    def build_augmentation(self, sampler: Sampler) -> Augmentation:
+        return DomainMixAugmentation(self.cfg, self.detector)

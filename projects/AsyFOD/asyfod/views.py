@@ -17,7 +17,6 @@ from fsda_core.data.classes import class_key
 from fsda_core.data.dataset import Record, objects
 from fsda_core.data.images import read_image
 from fsda_core.evaluation.embeddings import embed_boxes
-from fsda_core.modeling import SplitDetector
 from fsda_core.report import Figure, Gallery, Section, picture_grid
 from fsda_core.report.charts import scatter_chart
 
@@ -98,7 +97,6 @@ def _sample(dataset: Dataset, most: int) -> list[_Instance]:
 def _embed(cfg: CfgNode, model: Path, instances: Sequence[_Instance]) -> Tensor:
     """Without the projection g, which only training has."""
     detector = read_checkpoint(model).build(cfg)
-    assert isinstance(detector, SplitDetector)
     feature = instance_feature(cfg, detector)
     return torch.cat(
         [

@@ -1,6 +1,6 @@
-# What the source stage and adaptation share.
+# What the source stage and adaptation share. The detector is a YOLOv5, unless MODEL.WEIGHTS holds
+# another.
 MODEL:
-  META_ARCHITECTURE: "YOLOv5"
   YOLO:
     CLASS_LOSS_WEIGHT: 2.0
     BOX_VOTING: True
@@ -11,4 +11,5 @@ SOLVER:
   IMS_PER_BATCH: 16
   BACKBONE_LR_FACTORS: [1.0, 0.05]
   HEAD_LR_FACTOR: 3.0
+  SCALE_LR_BY_DETECTOR: True
 VERSION: 2

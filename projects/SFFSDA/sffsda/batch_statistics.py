@@ -3,8 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from fsda_core.data import Dataset, Domain
-from fsda_core.data.pool import ImagePool
+from fsda_core.data import Dataset
+from fsda_core.data.dataset import training_scale
+from fsda_core.data.images import read_image
+from fsda_core.data.transforms import resized
 from fsda_core.modeling import Detector
 
 _MOST_IMAGES = 32  # they pass as one batch
@@ -21,9 +23,11 @@ def blend_statistics(detector: Detector, targets: Dataset, side: int, source_ima
     Move the statistics below the head towards those of `targets`, at the long side `side`. A few
     images give poor estimates, so the source's count as much as `source_images` more.
     """
-    pool = ImagePool({Domain.TARGET: targets.records}, side, cache_bytes=0)
-    count = min(len(targets.records), _MOST_IMAGES)
-    images = (pool.get(Domain.TARGET, index).image for index in range(count))
+    count, images = min(len(targets.records), _MOST_IMAGES), []
+    for record in targets.records[:count]:
+        scale = training_scale(record, side)
+        size = (max(1, round(scale * record[key])) for key in ("width", "height"))
+        images.append(torch.tensor(resized(read_image(record, scale), *size)).permute(2, 0, 1))
     share = count / (count + source_images)
 
     # Before the layer runs, so that each one sees the inputs that it will see in prediction.
@@ -36,7 +40,6 @@ def blend_statistics(detector: Detector, targets: Dataset, side: int, source_ima
     for norm in batch_norms(detector.eval()):
         norm.momentum = None  # turns off the fused kernel, which runs no hook
         hooks.append(norm.register_forward_pre_hook(blend))
-    batch = [{"image": torch.tensor(image).permute(2, 0, 1)} for image in images]
-    detector.head_inputs(detector.extract_features(batch))
+    detector.head_inputs(detector.features(detector.stacked(images)))
     for hook in hooks:
         hook.remove()

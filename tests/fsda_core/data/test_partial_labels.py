@@ -6,7 +6,7 @@ import torch
 
 from asyfod import AsyFODTrainer
 from fsda_core.data import Domain
-from fsda_core.data.sample import Unlabelled, unlabelled_masks
+from fsda_core.data.targets import Targets
 from fsda_core.modeling.ssd.loss import multibox_loss
 from tests.helpers import edited_labels, instances, tiny_config, tiny_detector
 
@@ -14,10 +14,11 @@ from tests.helpers import edited_labels, instances, tiny_config, tiny_detector
 def test_yolo_spares_only_slots_in_a_shot_whose_best_class_is_unlabelled():
     detector = tiny_detector(["a", "b"])
     logits = [torch.randn(3, 3, n, n, 7, requires_grad=True) for n in (8, 4, 2)]
-    left_half = Unlabelled(torch.tensor([[0.0, 0, 32, 64]]), torch.tensor([1]))
-    everything = Unlabelled(torch.tensor([[0.0, 0, 64, 64]]), torch.tensor([0, 1]))
-    areas = [left_half, None, everything]
-    losses = detector.loss(detector.head, logits, [instances([])] * 3, None, areas)
+    targets = Targets.of([instances([])] * 3)._replace(
+        ignored=torch.tensor([[[0.0, 0, 32, 64]], [[0, 0, 0, 0]], [[0, 0, 64, 64]]]),
+        ignored_classes=torch.tensor([[[False, True]], [[True, True]], [[True, True]]]),
+    )
+    losses = detector.loss(detector.head, logits, targets)
     losses["loss_obj"].backward()
     for level in logits:
         spared = level[..., 6] > level[..., 5]
@@ -28,8 +29,9 @@ def test_yolo_spares_only_slots_in_a_shot_whose_best_class_is_unlabelled():
 
 def test_ssd_takes_an_unlabelled_class_for_as_right_as_the_background():
     logits, priors = torch.tensor([[[0.0, 1.0, 2.0]]]), torch.tensor([[0.0, 0, 9, 9]])
-    allowed = torch.tensor([[[False, True]]])
-    losses = multibox_loss(logits, torch.zeros(1, 1, 4), priors, [instances([])], allowed)
+    region = {"ignored": priors[None], "ignored_classes": torch.tensor([[[False, True]]])}
+    targets = Targets.of([instances([])])._replace(**region)
+    losses = multibox_loss(logits, torch.zeros(1, 1, 4), priors, targets)
     assert losses["loss_cls"].item() == pytest.approx(-np.log((1 + np.e**2) / (1 + np.e + np.e**2)))
 
 
@@ -49,12 +51,11 @@ def test_a_shots_area_follows_it_through_augmentation(scenes, source_run, tmp_pa
         *("MODEL.WEIGHTS", source_run.model, "SOLVER.MAX_ITER", 10, "INPUT.MIXUP_PROB", 0),
         *("INPUT.BOX_EXCHANGE", "none"),
     )
-    images = [inputs for batch in AsyFODTrainer(cfg).stream_batches() for inputs in batch]
-    assert any("unlabelled" in inputs for inputs in images) != all_labelled
-    for inputs in () if all_labelled else images:
-        labels = inputs["instances"]
-        covered, classes = unlabelled_masks(
-            [inputs.get("unlabelled")], labels.gt_boxes.get_centers(), 3
-        )
-        assert torch.equal(covered[0], labels.gt_domain == Domain.TARGET)
-        assert classes[0].tolist() == [False, *[bool(inputs.get("unlabelled"))] * 2]
+    for _, targets, *_ in AsyFODTrainer(cfg).batches.stream(range(10)):
+        allowed = targets.open_classes((targets.boxes[..., :2] + targets.boxes[..., 2:]) / 2)
+        assert (allowed is None) == all_labelled
+        if not all_labelled:
+            of_a_shot = (targets.domains == Domain.TARGET)[targets.valid, None]
+            assert torch.equal(
+                allowed[targets.valid], of_a_shot & torch.tensor([False, True, True])
+            )

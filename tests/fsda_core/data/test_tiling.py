@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from asyfod import AsyFODTrainer
+from asyfod.config import method_config_file
 from fsda_core.checkpoint import load_config
 from fsda_core.data import Dataset, Domain, load_dataset, tiling
 from fsda_core.data.dataset import annotation, to_coco
-from fsda_core.data.pool import ImagePool
 from fsda_core.report import contact_sheet
-from tests.helpers import tiny_config
+from tests.collages import batches_of, sampler_of, samples, unchanged
+from tests.helpers import TINY_MODEL, fsda
 
 
 def squares(width, height, side, seed=0):
@@ -49,37 +49,36 @@ def test_the_scale_follows_from_the_boxes(frame, side, scale):
 
 def test_crops_fit_their_boxes_whatever_the_cache_and_reach_every_frame(tmp_path):
     dataset = tiling.at_scale(load_dataset(write_frames(tmp_path, 20, (400, 300))), 0.5)
-    pools = [ImagePool({Domain.SOURCE: dataset.records}, 64, size) for size in (0, 10**9)]
-    files = set()
-    for step in range(40):
-        for pool in pools:
-            pool.begin_step(0, step)
-        sample, cached = (
-            p.in_order(Domain.SOURCE, step, np.random.default_rng(step)) for p in pools
-        )
+    sampler, steps = sampler_of({Domain.SOURCE: dataset.records}, 64), range(40)
+    small, large = (batches_of(sampler, unchanged, {Domain.SOURCE: 4}, x) for x in (0, 10**9))
+    for sample, cached in zip(samples(small, steps), samples(large, steps), strict=True):
         np.testing.assert_array_equal(sample.image, cached.image)
         assert sample.image.shape == (64, 64, 3) and len(sample.boxes)
         for x0, y0, x1, y1 in sample.boxes.round().astype(int):
             assert (sample.image[y0 + 1 : y1 - 1, x0 + 1 : x1 - 1] > 200).all()
-        for _ in range(40):
-            pools[1].draw(Domain.SOURCE, np.random.default_rng([step, _]))
-        files.update(pools[1].files)
-    assert len(files) == 20
+    assert len({file for step in steps for file in large.files(step)}) == 20
 
 
-def test_a_checkpoint_remembers_the_tiles_until_other_data_needs_none(scenes, tmp_path):
+def test_a_checkpoint_keeps_its_tiles_or_says_that_it_does_not(tmp_path, caplog):
     def train(name, data, *overrides):
-        settings = "DATASETS.TRAIN", data, "OUTPUT_DIR", tmp_path / name, "SOLVER.MAX_ITER", 1
-        AsyFODTrainer(
-            tiny_config("source-only", *settings, "INPUT.MAX_SIZE_TRAIN", 128, *overrides)
-        ).run()
+        fsda(
+            *("train", "--config-file", method_config_file("source-only"), *TINY_MODEL),
+            *("DATASETS.TRAIN", data, "OUTPUT_DIR", tmp_path / name, "SOLVER.MAX_ITER", 1),
+            *("SOLVER.IMS_PER_BATCH", 2, "INPUT.MAX_SIZE_TRAIN", 128, *overrides),
+        )
         return load_config(tmp_path / name / "model_final.pth").INPUT
 
-    frames = write_frames(tmp_path, 2)
-    tiled = train("tiled", frames)
+    tiled = train("tiled", write_frames(tmp_path, 2))
     assert (tiled.TILES.FRAME, tiled.MAX_SIZE_TEST, tiled.TILES.OVERLAP) == (1500, 1500, 32)
-    whole = train("whole", scenes.source, "MODEL.WEIGHTS", tmp_path / "tiled/model_final.pth")
+    start = "MODEL.WEIGHTS", tmp_path / "tiled/model_final.pth"
+    # By themselves, these boxes would be large enough for whole frames.
+    (tmp_path / "larger").mkdir()
+    kept = train("kept", write_frames(tmp_path / "larger", 2, (600, 400), 40), *start)
+    assert kept.TILES.FRAME == kept.MAX_SIZE_TEST == 600 and "in tiles" not in caplog.text
+    (tmp_path / "close").mkdir()
+    whole = train("whole", write_frames(tmp_path / "close", 2, (600, 400), 100), *start)
     assert (whole.TILES.FRAME, whole.MAX_SIZE_TEST) == (0, 128)
+    assert "reads frames in tiles, and this run's model will not" in caplog.text
 
 
 def test_a_contact_sheet_shows_small_objects_inside_their_boxes(tmp_path):

@@ -13,6 +13,7 @@ from fsda_core.data.streets import write_streets
 from fsda_core.engine import RunData
 from fsda_core.engine.mean_teacher import MeanTeacher
 from fsda_core.errors import UserError
+from tests.collages import batches_of, drawn, sampler_of, samples
 from tests.helpers import TINY_BATCH, same_weights, tiny_config, tiny_detector
 
 SURE, DOUBTFUL = [8, 8, 28, 40], [36, 20, 60, 44]
@@ -36,29 +37,27 @@ def config(scenes, source_run, tmp_path):
     return build
 
 
-def test_sure_boxes_are_labels_and_doubtful_ones_are_open_after_augmentation():
-    def find(_):
+def test_sure_boxes_are_labels_and_doubtful_ones_are_open_after_augmentation(tmp_path):
+    def find(inputs):
         fields = {"scores": torch.tensor([0.9, 0.3]), "pred_classes": torch.tensor([1, 0])}
         boxes = Boxes(torch.tensor([SURE, DOUBTFUL]).float())
-        return [{"instances": Instances((64, 64), pred_boxes=boxes, **fields)}]
+        return [{"instances": Instances((64, 64), pred_boxes=boxes, **fields)}] * len(inputs)
 
     detector = tiny_detector(["a", "b"])
     detector.forward = find
-    pixels = torch.zeros(3, 64, 64, dtype=torch.uint8)
-    for channel, (x0, y0, x1, y1) in enumerate([SURE, DOUBTFUL]):
-        pixels[channel, y0:y1, x0:x1] = 255
+    record = drawn(tmp_path / "a.png", (64, 64), (SURE, 0, (255, 0, 0)), (DOUBTFUL, 0, (0, 255, 0)))
+    sampler = sampler_of({Domain.SOURCE: [record], Domain.UNLABELLED: [record]}, 64)
     cfg = tiny_config("joint", "INPUT.HSV_JITTER", (0, 0, 0), "INPUT.MIXUP_PROB", 0)
-    labelled = {"domain": Domain.SOURCE}
-    batch = [labelled, *[{"image": pixels, "domain": Domain.UNLABELLED}] * 5]
-    first, *taught = MeanTeacher(cfg, detector)(batch, step=0)
-    assert first is labelled and len(taught) == 5
-    for inputs in taught:
-        labels, (areas, classes) = inputs["instances"], inputs["unlabelled"]
-        assert set(labels.gt_classes.tolist()) == {1} and classes.tolist() == [0, 1]
-        assert (labels.gt_domain == Domain.TARGET).all()
-        for channel, boxes in enumerate([labels.gt_boxes.tensor, areas]):
-            for x, y in Boxes(boxes).get_centers().long().tolist():
-                assert not 0 <= min(x, y) <= max(x, y) < 64 or inputs["image"][channel, y, x] > 200
+    counts, recipe = {Domain.SOURCE: 1, Domain.UNLABELLED: 5}, detector.recipe(cfg).augmentation
+    teacher = MeanTeacher(cfg, detector)
+    first, *taught = samples(batches_of(sampler, recipe, counts, teacher=teacher))
+    assert len(first.boxes) and not first.model_labelled.any() and not len(first.ignored)
+    for sample in taught:
+        assert set(sample.classes) == {1} and len(sample.ignored) and sample.ignored_classes.all()
+        assert (sample.domains == Domain.TARGET).all() and sample.model_labelled.all()
+        for channel, boxes in enumerate([sample.boxes, sample.ignored]):
+            for x0, y0, x1, y1 in boxes.round().astype(int):
+                assert (sample.image[y0 + 1 : y1 - 1, x0 + 1 : x1 - 1, channel] > 200).all()
 
 
 @pytest.mark.parametrize(
@@ -93,10 +92,10 @@ def test_their_labels_have_no_say_and_a_resumed_run_ends_alike(config, unlabelle
 
 def test_the_teacher_follows_the_student(config, unlabelled):
     trainer = AsyFODTrainer(config(unlabelled, "run", "MEAN_TEACHER.SCORE_THRESH", 0.05))
-    batches = trainer.stream_batches()
+    batches = trainer.batches.stream(range(2))
 
     def found():
-        return sum(len(x["instances"]) for x in next(batches) if x["domain"] == Domain.UNLABELLED)
+        return next(batches).targets.model_labelled.sum()
 
     assert found() > 0
     for layer in trainer.step.average.model.head.predictors:

@@ -6,7 +6,7 @@ import torch
 
 from fsda_core.engine.ema import MovingAverage
 from fsda_core.engine.initialization import learning_rate_factors
-from fsda_core.engine.solver import learning_rate
+from fsda_core.engine.solver import build_optimizer, learning_rate
 from tests.helpers import tiny_config, tiny_detector
 
 
@@ -26,7 +26,7 @@ def test_the_average_covers_weights_and_statistics():
         model.weight.data.fill_(10 * step)
         model.running_var.fill_(10 * step)
         model.num_batches_tracked += 1
-        average.update(step)
+        average.update(torch.tensor(average.share(step)))
         decay = 0.9 * (1 - math.exp(-step / 2))
         expected = decay * expected + (1 - decay) * 10 * step
     assert average.model.weight.item() == pytest.approx(expected)
@@ -43,3 +43,20 @@ def test_a_trained_backbone_learns_ever_slower_with_depth():
     assert backbone == pytest.approx(np.geomspace(2, 0.1, len(backbone), endpoint=False))
     assert {factors.get(parameter, 1) for parameter in detector.neck.parameters()} == {1}
     assert {factors[parameter] for parameter in detector.head.parameters()} == {3}
+
+
+def test_sgd_starts_from_no_momentum_if_its_first_step_overflows():
+    layer, scaler = torch.nn.Linear(64, 64, bias=False), torch.amp.GradScaler("cpu")
+    cfg = tiny_config("joint", "SOLVER.OPTIMIZER", "SGD", "SOLVER.WEIGHT_DECAY", 0)
+    before = layer.weight.detach().clone()
+    torch.use_deterministic_algorithms(True)  # which fills uninitialised memory with NaN
+    try:
+        optimizer = build_optimizer(cfg, layer, {})
+        for gradient in (math.inf, 1.0):
+            optimizer.zero_grad()
+            scaler.scale(gradient * layer.weight.sum()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+    finally:
+        torch.use_deterministic_algorithms(False)
+    torch.testing.assert_close(layer.weight.detach(), before - 1.9 * cfg.SOLVER.BASE_LR)

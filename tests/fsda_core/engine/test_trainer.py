@@ -25,10 +25,11 @@ def config(scenes, source_run, tmp_path):
 
 
 class InterruptedTrainer(AsyFODTrainer):
-    def run_step(self):
-        if self.iter == 5:
+    def run_step(self, number, rng):
+        self.taken = [*getattr(self, "taken", []), number]
+        if number == 5 and self.taken[0] == 0:
             raise KeyboardInterrupt
-        super().run_step()
+        return super().run_step(number, rng)
 
 
 def test_the_folder_has_detectron2s_layout(source_run):
@@ -49,9 +50,9 @@ def test_a_resumed_run_equals_an_unbroken_one(config, tmp_path):
         InterruptedTrainer(config(*slow_average)).run()
     assert [path.name for path in (tmp_path / "run").glob("*.pth")] == ["model_0000003.pth"]
 
-    resumed = AsyFODTrainer(config(*slow_average), resume=True)
+    resumed = InterruptedTrainer(config(*slow_average), resume=True)
     resumed.run()
-    assert resumed.start_iter == 4
+    assert resumed.taken == [4, 5]
     assert same_weights(*(tmp_path / name / "model_final.pth" for name in ("whole", "run")))
 
 

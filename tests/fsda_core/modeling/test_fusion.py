@@ -5,7 +5,7 @@ import torch
 from fsda_core.modeling import build_detector
 from fsda_core.modeling.fusion import fold_batch_norms, use_cpu_kernels
 from fsda_core.ops.native import using
-from tests.helpers import instances, tiny_config, tiny_ssd_config
+from tests.helpers import features_of, instances, tiny_config, tiny_ssd_config
 
 CLASSES = ("MODEL.CLASSES", ["a", "b"])
 CONFIGS = {
@@ -48,9 +48,9 @@ def test_folding_removes_batch_norms_and_keeps_the_features(detector, batch):
     folded = fold_batch_norms(detector)
     assert len(norms(folded)) < len(norms(detector)) / 6
     with using("reference"):
-        expected = detector.eval().head_inputs(detector.extract_features(batch))
+        expected = detector.eval().head_inputs(features_of(detector, batch))
     torch.testing.assert_close(
-        folded.head_inputs(folded.extract_features(batch)), expected, rtol=1e-3, atol=1e-3
+        folded.head_inputs(features_of(folded, batch)), expected, rtol=1e-3, atol=1e-3
     )
 
 

@@ -1,18 +1,22 @@
 """What the per-box and per-image weights do, read from the gradient at the head's logits."""
 
+from collections import Counter
+
 import pytest
 import torch
 from torchvision.ops import box_convert, complete_box_iou_loss
 
+from fsda_core.data.targets import Targets
+from fsda_core.modeling.yolo.assignment import assign
 from fsda_core.modeling.yolo.loss import complete_iou_loss
-from tests.helpers import instances, tiny_detector
+from tests.helpers import instances, matches_in_order, tiny_detector
 
 # One box in each half of the image, so that each has slots of its own on every level.
 BOXES = [[10, 20, 50, 90], [202, 20, 242, 90]]
 LEFT, RIGHT = 0, 1
 
 
-def gradients(num_classes, labels, image_weights=None):
+def gradients(num_classes, labels):
     """The loss's gradient in the left and in the right half, each as `[slots,5+C]`."""
     detector = tiny_detector(list("abc"[:num_classes]))
     torch.manual_seed(0)
@@ -20,7 +24,7 @@ def gradients(num_classes, labels, image_weights=None):
         torch.randn(len(labels), 3, 128 // s, 256 // s, 5 + num_classes, requires_grad=True)
         for s in (8, 16, 32)
     ]
-    sum(detector.loss(detector.head, logits, labels, image_weights).values()).backward()
+    sum(detector.loss(detector.head, logits, Targets.of(labels)).values()).backward()
     return [
         torch.cat([level.grad.chunk(2, dim=3)[half].flatten(0, 3) for level in logits])
         for half in (LEFT, RIGHT)
@@ -72,8 +76,9 @@ def test_an_image_of_weight_zero_is_as_good_as_absent(num_classes):
     detector = tiny_detector(list("abc"[:num_classes]))
     logits = [torch.randn(2, 3, 128 // s, 256 // s, 5 + num_classes) for s in (8, 16, 32)]
     labels = [instances(BOXES[:1]), instances(BOXES)]
-    weighted = detector.loss(detector.head, logits, labels, torch.tensor([1.0, 0.0]))
-    alone = detector.loss(detector.head, [level[:1] for level in logits], labels[:1])
+    targets = Targets.of(labels)._replace(image_weights=torch.tensor([1.0, 0.0]))
+    weighted = detector.loss(detector.head, logits, targets)
+    alone = detector.loss(detector.head, [level[:1] for level in logits], Targets.of(labels[:1]))
     torch.testing.assert_close(weighted, alone)
 
 
@@ -87,7 +92,20 @@ def test_nothing_to_classify_leaves_a_finite_background_gradient(labels):
 def test_complete_iou_has_torchvisions_values_and_gradients():
     torch.manual_seed(0)
     predicted, truth = 0.1 + 5 * torch.rand(2, 300, 4, dtype=torch.float64)
-    ours = complete_iou_loss(predicted.requires_grad_(), truth)
+    ours = complete_iou_loss(*predicted.requires_grad_().T.chunk(2), *truth.T.chunk(2))
     theirs = complete_box_iou_loss(*(box_convert(x, "cxcywh", "xyxy") for x in (predicted, truth)))
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(*(torch.autograd.grad(x.sum(), predicted) for x in (ours, theirs)))
+
+
+def test_assignment_equals_a_loop_also_for_centres_on_the_edges_of_cells():
+    torch.manual_seed(0)
+    centres = torch.randint(33, (200, 2)) * torch.tensor([2.0, 1.0])
+    boxes, anchors = torch.cat([centres, 1 + 40 * torch.rand(200, 2)], 1), 2 + 30 * torch.rand(3, 2)
+    slots, _, counts = assign(*boxes.T[:, None].chunk(2), anchors, 8, (4, 8))
+    found = Counter()
+    for place in counts.nonzero().tolist():
+        found[place[-1], int(slots[tuple(place)])] += int(counts[tuple(place)])
+    expected = matches_in_order(boxes, anchors, 8, (4, 8))
+    assert found == Counter((box, (anchor * 4 + y) * 8 + x) for box, anchor, (x, y) in expected)
+    assert max(found.values()) == 3

@@ -7,9 +7,10 @@ from torch.nn import functional as F
 from torchvision.ops import box_convert, complete_box_iou
 
 from fsda_core.checkpoint import load_detector
+from fsda_core.data.targets import Targets
 from fsda_core.modeling.yolo.assignment import assign
 from fsda_core.modeling.yolo.head import decode_boxes
-from tests.helpers import instances, shared
+from tests.helpers import features_of, instances, matches_in_order, shared
 
 SIZE = (128, 160)
 
@@ -21,7 +22,7 @@ def load(name):
 
 
 def logits_of(detector, expected):
-    features = detector.extract_features([{"image": image} for image in expected["input"]])
+    features = features_of(detector, [{"image": image} for image in expected["input"]])
     return detector.head(detector.neck(features))
 
 
@@ -30,7 +31,7 @@ def pixel_boxes(targets):
 
 
 def labels_of(targets):
-    return [
+    images = [
         instances(
             box_convert(pixel_boxes(rows), "cxcywh", "xyxy").tolist(),
             rows[:, 1].long().tolist(),
@@ -38,6 +39,7 @@ def labels_of(targets):
         )
         for rows in (targets[targets[:, 0] == image] for image in range(2))
     ]
+    return Targets.of(images)
 
 
 @pytest.mark.parametrize("name", ["yolov5n", "tiny_v5_0", "tiny_v3_1"])
@@ -73,12 +75,14 @@ def test_losses_when_the_last_match_of_a_slot_counts(key, train):
     for level, anchors, stride, balance in zip(
         logits, detector.head.anchors, (8, 16, 32), (4.0, 1.0, 0.4), strict=True
     ):
-        matches = assign(boxes, anchors, stride, level.shape[2:4])
-        counts.append(len(matches.box))
+        ours = assign(*boxes.T[:, None].chunk(2), anchors, stride, level.shape[2:4])
+        counts.append(int(ours.counts.sum()))
         goal = torch.zeros_like(level[..., 4])
-        for box, anchor, cell in zip(*matches, strict=True):
+        for box, anchor, cell in matches_in_order(boxes, anchors, stride, level.shape[2:4]):
             slot = (int(targets[box, 0]), anchor, cell[1], cell[0])
-            predicted = decode_boxes(level[slot][:4].detach(), cell, anchors[anchor], stride)
+            predicted = torch.cat(
+                decode_boxes(level[slot][:4].detach(), torch.tensor(cell), anchors[anchor], stride)
+            )
             pair = (box_convert(b[None], "cxcywh", "xyxy") for b in (predicted, boxes[box]))
             goal[slot] = complete_box_iou(*pair).clamp(min=0).item()
         objectness += balance * F.binary_cross_entropy_with_logits(level[..., 4], goal)

@@ -10,7 +10,8 @@ from torchvision.models import detection
 from torchvision.ops import box_convert, box_iou
 
 from fsda_core.checkpoint import load_config, load_detector, read_checkpoint, save_checkpoint
-from fsda_core.data import Domain, Sample
+from fsda_core.data import Domain
+from fsda_core.data.targets import Targets
 from fsda_core.errors import UserError
 from fsda_core.evaluation import detect_image
 from fsda_core.modeling import build_detector
@@ -18,7 +19,8 @@ from fsda_core.modeling.ssd.augmentation import SSDAugmentation
 from fsda_core.modeling.ssd.loss import multibox_loss
 from sffsda import SFFSDATrainer
 from sffsda.config import config_file
-from tests.helpers import instances, shared, tiny_ssd_config, unavailable
+from tests.collages import batches_of, drawn, extent, sampler_of, samples
+from tests.helpers import features_of, instances, shared, tiny_ssd_config, unavailable
 
 CPU = ["MODEL.DEVICE", "cpu"]
 MAP_SIDES = [38, 19, 10, 5, 3, 1]
@@ -150,27 +152,19 @@ def test_the_loss_equals_a_loop_over_priors():
         class_loss -= sum(negatives[: 3 * max(len(owner), 1)])
         positives += len(owner)
     assert positives > 3
-    losses = multibox_loss(logits, deltas, priors, images)
+    losses = multibox_loss(logits, deltas, priors, Targets.of(images))
     torch.testing.assert_close(losses["loss_box"], box_loss / positives)
     torch.testing.assert_close(losses["loss_cls"], class_loss / positives)
 
 
-def test_augmented_boxes_stay_on_their_objects():
-    cfg = tiny_ssd_config("INPUT.SSD.DISTORT_COLOURS", False)
-    image, boxes = (
-        np.zeros((120, 200, 3), np.uint8),
-        np.array([[30.0, 20, 90, 70], [120, 60, 180, 110]]),
-    )
-    for channel, (x0, y0, x1, y1) in enumerate(boxes.astype(int)):
-        image[y0:y1, x0:x1, channel] = 255
-    sample, areas = Sample(image, boxes, np.arange(2), np.zeros(2, int)), []
-    for seed in range(60):
-        out = SSDAugmentation(cfg, 96)(sample, Domain.SOURCE, np.random.default_rng(seed))
+def test_augmented_boxes_stay_on_their_objects(tmp_path):
+    recipe, areas = SSDAugmentation(tiny_ssd_config("INPUT.SSD.DISTORT_COLOURS", False), 96), []
+    objects = ([30, 20, 90, 70], 0, (255, 0, 0)), ([120, 60, 180, 110], 1, (0, 255, 0))
+    sampler = sampler_of({Domain.SOURCE: [drawn(tmp_path / "a.png", (200, 120), *objects)]}, 200)
+    for out in samples(batches_of(sampler, recipe, {Domain.SOURCE: 60})):
         assert out.image.shape == (96, 96, 3)
         for box, channel in zip(out.boxes, out.classes, strict=True):
-            rows, columns = np.nonzero(out.image[..., channel] > 135)
-            drawn = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
-            np.testing.assert_allclose(box, drawn, atol=1.01)
+            np.testing.assert_allclose(box, extent(out.image[..., channel] > 135), atol=1.01)
             areas.append(np.prod(box[2:] - box[:2]))
     assert len(areas) > 60
     assert max(areas) > 20 * min(areas)  # it zooms both in and out
@@ -179,14 +173,13 @@ def test_augmented_boxes_stay_on_their_objects():
 def test_inherited_classes_keep_their_scores_and_a_new_one_is_silent():
     torch.manual_seed(0)
     old = build_detector(tiny_ssd_config("MODEL.CLASSES", ["a", "b"])).eval()
-    for _, bias in old._class_rows():
+    for _, bias in old._by_output():
         bias.normal_()
     new = build_detector(tiny_ssd_config("MODEL.CLASSES", ["b", "c", "a"])).eval()
     new.inherit(old, [1, None, 0])
     inputs = [{"image": torch.randint(256, (3, 64, 64), dtype=torch.uint8)}]
     before, after = (
-        d.head(d.head_inputs(d.extract_features(inputs)))["cls_logits"].softmax(2)
-        for d in (old, new)
+        d.head(d.head_inputs(features_of(d, inputs)))["cls_logits"].softmax(2) for d in (old, new)
     )
     torch.testing.assert_close(after[..., [0, 3, 1]], before, atol=0.01, rtol=0)
 

@@ -64,7 +64,7 @@ def batch_norm(chain: FactoryChain) -> Path | None:
         return None
 
     def work(folder: Path) -> None:
-        blend_statistics(detector, targets, detector.pool_side(cfg), cfg.SFFSDA.BATCH_NORM_PRIOR)
+        blend_statistics(detector, targets, detector.recipe(cfg).side, cfg.SFFSDA.BATCH_NORM_PRIOR)
         save_checkpoint(folder / FINAL_MODEL, cfg, detector)
 
     inputs = {"detector": model_digest(cfg.MODEL.WEIGHTS, cfg), "images": targets.image_digest()}

@@ -1,8 +1,8 @@
 from collections import Counter
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 from detectron2.config import CfgNode, get_cfg
 from detectron2.structures import Boxes, pairwise_iou
@@ -12,13 +12,16 @@ from torch import nn
 from fsda_core.checkpoint import read_checkpoint
 from fsda_core.config import require
 from fsda_core.data import Dataset, Domain, tiling
-from fsda_core.data.batches import Augmentation, batch_counts
+from fsda_core.data.batches import batch_counts
 from fsda_core.data.classes import find_classes, merge_classes, missing_classes
+from fsda_core.data.collage import Augmentation
 from fsda_core.data.dataset import annotation
 from fsda_core.data.images import read_image
-from fsda_core.data.pool import ImagePool
+from fsda_core.data.sampling import Sampler
 from fsda_core.engine import Trainer
+from fsda_core.engine.guard import ForgettingGuard
 from fsda_core.engine.run_data import labelled_classes
+from fsda_core.engine.step_log import Scalars
 from fsda_core.errors import some_of
 from fsda_core.log import logger
 from fsda_core.modeling import Detector
@@ -27,7 +30,6 @@ from ..config import add_sffsda_config, check_sffsda_config
 from ..generated_set import load_generated
 from ..scenes import SceneAugmentation, SceneComposer
 from ..source_detector import TRIAL_IMAGES, SourceDetector
-from .guard import ForgettingGuard
 
 _SAME_OBJECT_IOU = 0.5
 # A class needs no guard if so many of the backgrounds show it.
@@ -87,33 +89,36 @@ class SFFSDATrainer(Trainer):
         self.training_sets[Domain.TARGET] = [self._with_guarded_boxes(data) for data in shots]
         new = missing_classes(detector.classes, read_checkpoint(cfg.MODEL.WEIGHTS).classes(cfg))
         indices = [detector.classes.index(name) for name in new]
-        return ForgettingGuard(detector, cfg.SFFSDA.GUARD.WEIGHT, indices)
+        twins = range(
+            comm.get_rank(), batch_counts(cfg).get(Domain.SOURCE, 0), comm.get_world_size()
+        )
+        return ForgettingGuard(detector, cfg.SFFSDA.GUARD.WEIGHT, indices, len(twins))
 
-    def run_step(self) -> None:
-        super().run_step()
-        if self._blended_with and self.iter + 1 == self.max_iter:
+    def run_step(self, number: int, rng: np.random.Generator) -> Scalars:
+        scalars = super().run_step(number, rng)
+        if self._blended_with and number + 1 == self.cfg.SOLVER.MAX_ITER:
             # Wortsman et al., 2022: between the two models there is often a better one.
             share = self.cfg.SFFSDA.GUARD.SOURCE_SHARE
             logger.info(f"The saved weights are {share:.0%} the source detector's.")
             trained = self.step.average.model.parameters()
             for own, source in zip(trained, self._blended_with, strict=True):
                 own.detach().lerp_(source, share)
+        return scalars
 
     def forgotten_classes(self) -> list[str]:
         return [] if self.guarded else super().forgotten_classes()
 
-    def build_augmentation(self, pool: ImagePool) -> Augmentation:
-        recipe = partial(self.detector.build_augmentation, self.cfg)
+    def build_augmentation(self, sampler: Sampler) -> Augmentation:
         composer = None
-        for backgrounds in self.training_sets.get(Domain.UNLABELLED, []):
+        if self.cfg.SFFSDA.SCENES.BACKGROUNDS:
             # One or two finds, repeated in every batch, would become all that a class is.
             guarded = [self.detector.classes.index(name) for name in self.guarded]
-            composer = SceneComposer(self.cfg, pool, backgrounds, left_out=guarded)
-        return SceneAugmentation(self.cfg, pool, composer, recipe)
+            composer = SceneComposer(self.cfg, sampler, left_out=guarded)
+        return SceneAugmentation(self.cfg, composer, super().build_augmentation(sampler))
 
-    def open_classes(self) -> list[int]:
-        if self.cfg.SFFSDA.SCENES.BACKGROUNDS:
-            return list(range(len(self.detector.classes)))
+    def open_classes(self) -> list[bool]:
+        if self.cfg.SFFSDA.SCENES.BACKGROUNDS:  # whose classes the generated images may lack
+            return [False] * len(self.detector.classes)
         return super().open_classes()
 
     def _sees_too_little(self) -> bool:

@@ -1,12 +1,10 @@
-from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
+import torch
 from detectron2.config import CfgNode
 
-from fsda_core.data import Domain, Sample, transforms
-from fsda_core.data.batches import Augmentation
-from fsda_core.data.pool import ImagePool
+from fsda_core.data import Domain
+from fsda_core.data.collage import Augmentation, Collage, Dice, Draw
 
 from .composition import SceneComposer
 
@@ -18,36 +16,32 @@ class SceneAugmentation:
     image or a grid of generated ones.
     """
 
-    def __init__(
-        self,
-        cfg: CfgNode,
-        pool: ImagePool,
-        composer: SceneComposer | None,
-        build_recipe: Callable[[ImagePool], Augmentation],
-    ) -> None:
-        self.pool = _ScenePool(cfg, pool, composer)
-        self.recipe = build_recipe(self.pool)
-
-    def __call__(self, first: Sample, domain: Domain, rng: np.random.Generator) -> Sample:
-        return self.recipe(self.pool.scene_around(first, domain, rng), domain, rng)
-
-
-class _ScenePool(ImagePool):
-    """For a recipe that draws further images, as YOLO's mosaic does."""
-
-    def __init__(self, cfg: CfgNode, pool: ImagePool, composer: SceneComposer | None) -> None:
-        super().__init__(pool.records, pool.long_side, cache_bytes=0)
-        self.singles, self.composer = pool, composer
+    def __init__(self, cfg: CfgNode, composer: SceneComposer | None, recipe: Augmentation) -> None:
+        self.composer, self.recipe = composer, recipe
         self.max_tiles, self.share = cfg.SFFSDA.MAX_TILES, cfg.SFFSDA.SCENES.SHARE
 
-    def draw(self, domain: Domain, rng: np.random.Generator) -> Sample:
-        return self.scene_around(self.singles.draw(domain, rng), domain, rng)
+    def __call__(self, first: Collage, draw: Draw, dice: Dice) -> Collage:
+        def scenes_around(singles: Collage) -> Collage:
+            grids = self._grids(singles, draw, dice)
+            if self.composer is None:
+                return grids
+            chosen = (singles.domains == Domain.TARGET) & dice.chance(self.share, len(singles))
+            composed = self.composer(len(singles), dice)
+            scenes = grids.only(~chosen).under(composed.only(chosen), torch.ones(len(singles)))
+            return replace(scenes, sizes=composed.sizes.where(chosen[:, None], grids.sizes))
 
-    def scene_around(self, first: Sample, domain: Domain, rng: np.random.Generator) -> Sample:
-        if self.composer and domain == Domain.TARGET and rng.random() < self.share:
-            return self.composer(rng)
-        columns = int(rng.integers(self.max_tiles)) + 1
-        others = [self.singles.draw(domain, rng) for _ in range(columns**2 - 1)]
-        grid = transforms.grid([first, *others], columns)
-        # Beside composed scenes an open area is open to every class, and would teach no background.
-        return replace(grid, open_areas=np.empty((0, 4))) if self.composer else grid
+        return self.recipe(scenes_around(first), lambda domains: scenes_around(draw(domains)), dice)
+
+    def _grids(self, first: Collage, draw: Draw, dice: Dice) -> Collage:
+        """Squares of up to `max_tiles` images a side, shrunk to fill the size of the first."""
+        if not (further := self.max_tiles**2 - 1):
+            return first
+        columns = 1 + dice.below(self.max_tiles, len(first), 1)
+        grids = first.placed(1 / columns, torch.zeros(1), first.sizes)
+        others, cells = draw(first.domains.repeat_interleave(further)), torch.arange(further) + 1
+        corners = torch.stack([cells % columns, cells // columns], dim=2).flatten(0, 1)
+        sizes, cell = (
+            x.repeat_interleave(further, 0) for x in (first.sizes, first.sizes / columns)
+        )
+        # A cell past the last row lies outside the canvas.
+        return grids.joined(others.placed(cell / others.sizes, corners * cell, sizes))

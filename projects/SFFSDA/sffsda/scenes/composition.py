@@ -1,18 +1,17 @@
-"""Pasting generated objects into the target images."""
+"""Pasting generated objects into the target images. Shapes are those of a collage."""
 
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
-from itertools import chain
 
-import cv2
-import numpy as np
+import torch
 from detectron2.config import CfgNode
+from torch import Tensor
+from torch.nn import functional as F
 
-from fsda_core.data import Dataset, Domain, Sample, transforms
-from fsda_core.data.classes import find_classes
-from fsda_core.data.dataset import Record
-from fsda_core.data.pool import ImagePool
+from fsda_core.data import Domain
+from fsda_core.data.augmentation import flipped
+from fsda_core.data.collage import Collage, Dice, Kind, Pieces, area, clipped, sides
+from fsda_core.data.sampling import Sampler
 
 # Around a pasted box, as a share of its sides. The patch fades out over it.
 _MARGIN = 0.12
@@ -28,134 +27,114 @@ _CLEARLY_VISIBLE, _BARELY_VISIBLE = 0.6, 0.15
 
 class SceneComposer:
     """
-    Draws a surveyed target image, and pastes objects into it at the sizes that the survey found
-    for their class: generated ones, and some of the survey's. The image's own keep their boxes.
+    Draws surveyed target images, and pastes objects into them at the sizes that the survey found
+    for their class: generated ones, and some of the survey's. The images' own keep their boxes.
     """
 
-    def __init__(
-        self, cfg: CfgNode, pool: ImagePool, backgrounds: Dataset, left_out: Collection[int] = ()
-    ) -> None:
+    def __init__(self, cfg: CfgNode, sampler: Sampler, left_out: Collection[int] = ()) -> None:
         """
-        `pool` has the surveyed `backgrounds` as its unlabelled images. Objects of the classes
+        `sampler` has the surveyed backgrounds as its unlabelled images. Objects of the classes
         `left_out` are never pasted.
         """
-        self.pool, self.most_objects = pool, cfg.SFFSDA.SCENES.MAX_OBJECTS
-        self.doubts = [
-            np.array([b["bbox"] for b in r["annotations"] if b["iscrowd"]]).reshape(-1, 4)
-            / max(r["width"], r["height"])
-            for r in backgrounds.records
-        ]
-        self.sizes = _sizes_by_class(backgrounds, cfg.MODEL.CLASSES)
-        domains = (Domain.TARGET, Domain.UNLABELLED)
-        found = ((domain, _objects_by_class(pool.records[domain], left_out)) for domain in domains)
-        self.objects = [(domain, objects) for domain, objects in found if objects]
-        self.generated_share = cfg.SFFSDA.SCENES.GENERATED_SHARE
+        self.sampler, self.most_objects = sampler, cfg.SFFSDA.SCENES.MAX_OBJECTS
+        self.backgrounds = sampler.spans[Domain.UNLABELLED]
+        # These run over the labels of all the sampler's images.
+        self.images = torch.repeat_interleave(sampler.counts)
+        corners, classes, kinds = (
+            x[:-1] for x in (sampler.corners, sampler.classes, sampler.kinds)
+        )
+        domains, extents = sampler.domains[self.images], sampler.sizes[self.images]
+        usable = (kinds < Kind.IGNORED) & ~torch.isin(classes, torch.tensor([*left_out, -1]))
+        generated, found = (
+            _even_chances(corners, classes, usable & (domains == domain))
+            for domain in (Domain.TARGET, Domain.UNLABELLED)
+        )
+        share = cfg.SFFSDA.SCENES.GENERATED_SHARE if generated.any() and found.any() else 0.5
+        self.chances = (share * generated + (1 - share) * found).double().cumsum(0)
+        # Doubtful boxes count too: a detector is surest of the large objects.
+        surveyed = domains == Domain.UNLABELLED
+        self.sizes = ((area(corners) * extents.prod(1)).sqrt() / extents.amax(1))[surveyed]
+        self.sized_classes = classes[surveyed]
+        if not len(self.sizes):
+            self.sizes = torch.tensor(_SIZES_WITHOUT_A_FIND)
+            self.sized_classes = torch.full_like(self.sizes, -1)
 
-    def __call__(self, rng: np.random.Generator) -> Sample:
-        scene = self.pool.get(Domain.UNLABELLED, index := int(rng.integers(len(self.doubts))))
-        long_side = max(scene.image.shape[:2])
-        scene = replace(scene, open_areas=self.doubts[index] * long_side)
+    def __call__(self, count: int, dice: Dice) -> Collage:
+        images = self.backgrounds[0] + dice.below(len(self.backgrounds), count)
         # Of a frame that the detector reads in tiles, one tile.
-        room = np.maximum(np.array(scene.image.shape[1::-1]) - self.pool.long_side, 0)
-        scene = transforms.crop(scene, rng.integers(room + 1), self.pool.long_side)
-        scene = replace(scene, image=scene.image.copy())
-        for _ in range(rng.integers(self.most_objects + 1) if self.objects else 0):
-            scene = self._with_an_object(scene, long_side, rng)
-        return replace(scene, domains=np.full_like(scene.domains, Domain.TARGET))
+        frames, room = self.sampler.whole(images), self.sampler.room[images]
+        scenes = frames.placed(torch.ones(1), -dice.below(room + 1, count, 2), frames.sizes - room)
+        objects = dice.below(self.most_objects + 1, count)
+        for index in range(self.most_objects if self.chances.any() else 0):
+            scenes = self._with_an_object(scenes, frames.sizes.amax(1), index < objects, dice)
+        return scenes
 
-    def _with_an_object(self, scene: Sample, long_side: int, rng: np.random.Generator) -> Sample:
-        domain, objects = self.objects[0 if rng.random() < self.generated_share else -1]
-        category = int(rng.choice(sorted(objects)))
-        image, number = objects[category][rng.integers(len(objects[category]))]
-        origin = self.pool.get(domain, image)
-        if rng.random() < 0.5:
-            origin = transforms.flip(origin, horizontal=True)
-        box, extent = origin.boxes[number], np.array(scene.image.shape[1::-1])
-        found = self.sizes.get(category) or [*chain(*self.sizes.values())] or _SIZES_WITHOUT_A_FIND
-        size = rng.choice(found) * np.exp(rng.normal(0, _SIZE_JITTER)) * long_side
-        sides = (box[2:] - box[:2]) * np.exp(rng.normal(0, _ASPECT_JITTER, 2))
-        sides *= min(size / np.sqrt(sides.prod()), *(extent / sides))
-        return paste(scene, origin, number, _free_place(scene, sides, rng))
+    def _with_an_object(
+        self, scenes: Collage, long_sides: Tensor, wanted: Tensor, dice: Dice
+    ) -> Collage:
+        count = len(scenes)
+        shares = dice.uniform(0, 1 - 1e-6, count) * self.chances[-1]
+        rows = torch.searchsorted(self.chances, shares.double(), right=True)
+        origins = flipped(self.sampler.whole(self.images[rows]), "horizontal", dice)
+        chosen = origins.labels.take((rows - self.sampler.starts[self.images[rows]])[:, None])
+        size = self.sizes[dice.one_of(self.sized_classes == chosen.classes)]
+        size = size * dice.normal(_SIZE_JITTER, count).exp() * long_sides
+        shape = sides(chosen.visible[:, 0]) * dice.normal(_ASPECT_JITTER, count, 2).exp()
+        shape *= (size / shape.prod(1).sqrt()).minimum((scenes.sizes / shape).amin(1))[:, None]
+        return paste(scenes, origins.labels, chosen, _free_place(scenes, shape, dice), wanted)
 
 
-def paste(scene: Sample, origin: Sample, number: int, place: np.ndarray) -> Sample:
-    """Draw box `number` of `origin` at the corners `place`. It writes into `scene.image`."""
-    box = origin.boxes[number]
-    scale = (place[2:] - place[:2]) / (box[2:] - box[:2])
-    offset, margin = place[:2] - box[:2] * scale, _MARGIN * (place[2:] - place[:2])
-    low = np.floor(place[:2] - margin).clip(min=0).astype(int)
-    high = np.minimum(np.ceil(place[2:] + margin), scene.image.shape[1::-1]).astype(int)
-    patch = _resampled(origin.image, scale, offset - low, high - low)
+def paste(
+    scenes: Collage, neighbours: Pieces, chosen: Pieces, places: Tensor, wanted: Tensor
+) -> Collage:
+    """
+    Draw one `chosen` object into each scene that is `wanted`, at the `[N,4]` `places`.
+    `neighbours` are all the labels of its image, itself among them.
+    """
+    places, wanted = places[:, None], wanted[:, None]
+    scale = sides(places) / sides(chosen.visible)
+    offset = places[..., :2] - chosen.visible[..., :2] * scale
+    margin = _MARGIN * torch.cat([-sides(places), sides(places)], dim=2)
+    window = clipped(places + margin, F.pad(scenes.sizes, (2, 0))[:, None])
+    patch = chosen.moved(scale, offset)._replace(visible=window).only(wanted)
 
-    x, y = (
-        (np.arange(low[axis], high[axis]) + 0.5 - place[axis::2].mean()) / np.ptp(place[axis::2])
-        for axis in (0, 1)
-    )
-    # A rounded rectangle, since an object seldom fills the corners of its box.
-    reach = 2 * (x[None] ** 4 + y[:, None] ** 4) ** 0.25
-    opacity = ((1 + 2 * _MARGIN - reach) / (2 * _MARGIN)).clip(0, 1).astype(np.float32)
-    window = scene.image[low[1] : high[1], low[0] : high[0]]
-    window[:] = cv2.blendLinear(patch, window, opacity, 1 - opacity)
-
-    brought = origin.boxes * np.tile(scale, 2) + np.tile(offset, 2)
-    solid = np.concatenate([place[:2] - margin / 2, place[2:] + margin / 2])
-    visible = np.concatenate([1 - _share_inside(scene.boxes, place), _share_inside(brought, solid)])
-    boxes = np.concatenate([scene.boxes, brought.clip(np.tile(low, 2), np.tile(high, 2))])
-    kept = visible >= _CLEARLY_VISIBLE
-    return Sample(
-        scene.image,
-        boxes[kept],
-        np.concatenate([scene.classes, origin.classes])[kept],
-        np.concatenate([scene.domains, origin.domains])[kept],
-        np.concatenate([scene.open_areas, boxes[~kept & (visible >= _BARELY_VISIBLE)]]),
+    brought = neighbours.only(wanted & (neighbours.kinds < Kind.IGNORED)).moved(scale, offset)
+    hidden = _share_inside(scenes.labels.visible, places) * wanted
+    hidden *= scenes.labels.kinds < Kind.IGNORED
+    visible = torch.cat([1 - hidden, _share_inside(brought.visible, places + margin / 2)], dim=1)
+    labels = scenes.labels.plus(brought.within(window)).only(visible >= _BARELY_VISIBLE)
+    kinds = labels.kinds.where(visible >= _CLEARLY_VISIBLE, Kind.IGNORED)
+    return replace(
+        scenes,
+        sheets=(*scenes.sheets, patch),
+        fades=(*scenes.fades, _rounded_rectangle),
+        labels=labels._replace(kinds=kinds),
     )
 
 
-def _resampled(
-    image: np.ndarray, scale: np.ndarray, offset: np.ndarray, size: np.ndarray
-) -> np.ndarray:
-    """The `size` (x, y) pixels at the origin, once `image` is scaled and moved."""
-    if scale.max() < 0.7:  # warping alone would alias
-        own = np.array(image.shape[1::-1])
-        smaller = np.maximum(1, np.round(own * scale)).astype(int)
-        image, scale = transforms.resized(image, *smaller.tolist()), scale * own / smaller
-    # OpenCV puts a pixel's centre at whole numbers, where boxes put its corner.
-    matrix = np.column_stack([np.diag(scale), offset + (scale - 1) / 2])
-    return cv2.warpAffine(image, matrix, size.tolist(), borderMode=cv2.BORDER_REPLICATE)
+def _rounded_rectangle(x: Tensor, y: Tensor) -> Tensor:
+    """An object seldom fills the corners of its box."""
+    reach = (x.square().square() + y.square().square()).sqrt().sqrt()
+    return ((1 + 2 * _MARGIN - reach) / (2 * _MARGIN)).clamp(0, 1)
 
 
-def _free_place(scene: Sample, sides: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _free_place(scenes: Collage, shape: Tensor, dice: Dice) -> Tensor:
     """Of a few random ones, that which hides the least of the scene's objects."""
-    corners = rng.random((_PLACES_TRIED, 2)) * (scene.image.shape[1::-1] - sides)
-    places = np.concatenate([corners, corners + sides], axis=1)
-    return min(places, key=lambda place: np.square(_share_inside(scene.boxes, place)).sum())
+    corners = dice.uniform(0, 1, len(scenes), _PLACES_TRIED, 2) * (scenes.sizes - shape)[:, None]
+    places = torch.cat([corners, corners + shape[:, None]], dim=2)
+    objects = scenes.labels.only(scenes.labels.kinds < Kind.IGNORED).visible
+    harm = _share_inside(objects[:, None], places[:, :, None]).square().sum(2)
+    return places[torch.arange(len(scenes)), harm.argmin(1)]
 
 
-def _share_inside(boxes: np.ndarray, window: np.ndarray) -> np.ndarray:
-    inside = boxes.clip(np.tile(window[:2], 2), np.tile(window[2:], 2))
-    return (inside[:, 2:] - inside[:, :2]).prod(1) / (boxes[:, 2:] - boxes[:, :2]).prod(1)
+def _share_inside(boxes: Tensor, window: Tensor) -> Tensor:
+    return area(clipped(boxes, window)) / area(boxes).clamp(min=1e-6)
 
 
-def _sizes_by_class(backgrounds: Dataset, classes: Sequence[str]) -> dict[int | None, list[float]]:
-    """Doubtful boxes count too: a detector is surest of the large objects."""
-    sizes, categories = defaultdict(list), find_classes(backgrounds.classes, classes)
-    for record in backgrounds.records:
-        for box in record["annotations"]:
-            x0, y0, x1, y1 = box["bbox"]
-            size = np.sqrt((x1 - x0) * (y1 - y0)) / max(record["width"], record["height"])
-            sizes[categories[box["category_id"]]].append(float(size))
-    return dict(sizes)
-
-
-def _objects_by_class(
-    records: Sequence[Record], left_out: Collection[int]
-) -> dict[int, list[tuple[int, int]]]:
-    """Each object's image and box. Those that an edge cuts count only in a class with no others."""
-    whole, cut = (defaultdict[int, list[tuple[int, int]]](list) for _ in range(2))
-    for index, record in enumerate(records):
-        for number, box in enumerate(record["annotations"]):
-            x0, y0, x1, y1 = np.array(box["bbox"]) / ([record["width"], record["height"]] * 2)
-            # A box that spans the image is a close-up, and not cut.
-            at_edge = (x0 < _EDGE) != (x1 > 1 - _EDGE) or (y0 < _EDGE) != (y1 > 1 - _EDGE)
-            (cut if at_edge else whole)[box["category_id"]].append((index, number))
-    return {category: own for category, own in (cut | whole).items() if category not in left_out}
+def _even_chances(corners: Tensor, classes: Tensor, usable: Tensor) -> Tensor:
+    """Equal for each class. Objects that an edge cuts count only in a class with no others."""
+    # A box that spans the image is a close-up, and not cut.
+    whole = usable & ((corners[:, :2] < _EDGE) == (corners[:, 2:] > 1 - _EDGE)).all(1)
+    usable = whole | (usable & ~torch.isin(classes, classes[whole]))
+    counts = classes.bincount(usable.float())
+    return usable / (counts[classes] * (counts > 0).sum()).clamp(min=1)

@@ -21,5 +21,5 @@ def survey(cfg: CfgNode, targets: Dataset, out: Path, overwrite: bool = False) -
     if not overwrite:
         require_unused(out, SURVEY_OUTPUTS, "Choose another folder.")
     detector, settings = read_checkpoint(cfg.MODEL.WEIGHTS).build(cfg), cfg.SFFSDA.SCENES
-    labeller = surveyor(detector, targets, detector.pool_side(cfg), cfg.SFFSDA.BATCH_NORM_PRIOR)
+    labeller = surveyor(detector, targets, detector.recipe(cfg).side, cfg.SFFSDA.BATCH_NORM_PRIOR)
     return write_survey(labeller, targets, out, settings.SCORE_THRESH, settings.DOUBT_THRESH)

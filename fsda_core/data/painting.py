@@ -1,0 +1,133 @@
+"""
+From a plan to its pixels. Shapes: N images of HxW pixels, P pieces on a sheet of each.
+
+This is the one part of augmentation that is written twice: on a CPU, reading each pixel's four
+neighbours by tensor indexing costs more than the network's forward pass.
+"""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from .collage import Fade
+
+
+class Strokes(NamedTuple):
+    """A sheet's :class:`Pieces`, with their images' places in the pool."""
+
+    places: Tensor  # [N,P,3]: the first pixel, the width and the height
+    whole: Tensor
+    outline: Tensor
+    visible: Tensor
+    opacity: Tensor
+
+
+class Painting(NamedTuple):
+    """As in a :class:`Collage`. `size` is the height and width of the canvases."""
+
+    size: tuple[int, int]
+    sheets: tuple[Strokes, ...]
+    fades: tuple[Fade | None, ...]
+    fill: tuple[int, int, int]
+    colours: Tensor | None
+
+
+def paint(painting: Painting, pool: Tensor) -> Tensor:
+    """From the pool's `[pixels,3]`, to `[N,3,H,W]` float32 in 0..255, with channels last."""
+    by_piece = pool.is_cpu and not torch.compiler.is_compiling()
+    images = (paint_by_piece if by_piece else paint_at_once)(painting, pool)
+    if painting.colours is not None:
+        matrix, shift = painting.colours.mT.split([3, 1], dim=1)
+        images = shift.baddbmm(images.flatten(1, 2), matrix).clamp_(0, 255).view_as(images)
+    return images.permute(0, 3, 1, 2)
+
+
+def paint_at_once(painting: Painting, pool: Tensor) -> Tensor:
+    """`[N,H,W,3]`, by bilinear interpolation."""
+    y, x = (torch.arange(length, device=pool.device) + 0.5 for length in painting.size)
+    images = torch.stack([x.new_full((), value) for value in painting.fill])
+    for sheet, fade in zip(painting.sheets, painting.fades, strict=True):
+        values, opacity = _sheet(sheet, fade, pool, x, y)
+        images = images.lerp(values, opacity[..., None])
+    return images
+
+
+def _sheet(
+    sheet: Strokes, fade: Fade | None, pool: Tensor, x: Tensor, y: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Each pixel's colour and opacity. All is worked out for rows and columns, then looked up."""
+    start, width, height = sheet.places[..., None].unbind(2)
+    x0, y0, x1, y1 = sheet.visible[..., None].unbind(2)
+    inside = ((y >= y0) & (y < y1))[..., None] & ((x >= x0) & (x < x1))[..., None, :]
+    covered, piece = inside.max(dim=1, keepdim=True)
+
+    def by_column(table: Tensor) -> Tensor:
+        return table[..., None, :].expand_as(inside).gather(1, piece)[:, 0]
+
+    def by_row(table: Tensor) -> Tensor:
+        return table[..., None].expand_as(inside).gather(1, piece)[:, 0]
+
+    left, right, across = map(by_column, _neighbours(_share(x, sheet.whole[..., ::2]), width))
+    above, below, down = _neighbours(_share(y, sheet.whole[..., 1::2]), height)
+    upper, lower = (
+        pool[row + left].float().lerp(pool[row + right].float(), across[..., None])
+        for row in (by_row(start + width * above), by_row(start + width * below))
+    )
+    opacity = covered[:, 0] * by_row(sheet.opacity[..., None])
+    if fade is not None:
+        u, v = (
+            2 * _share(x, sheet.outline[..., ::2]) - 1,
+            2 * _share(y, sheet.outline[..., 1::2]) - 1,
+        )
+        opacity = opacity * fade(by_column(u), by_row(v))
+    return upper.lerp(lower, by_row(down)[..., None]), opacity
+
+
+def _share(positions: Tensor, ends: Tensor) -> Tensor:
+    """`[L]` and `[...,2]` -> `[...,L]`: how far along from the first end to the second."""
+    first, second = ends[..., None].unbind(-2)
+    return ((positions - first) / (second - first)).nan_to_num(0, 0, 0)
+
+
+def _neighbours(shares: Tensor, length: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The two pixels that each position lies between, and the second's weight."""
+    at = (shares * length - 0.5).clamp(min=0).minimum(length - 1)
+    first = at.long()
+    return first, (first + 1).minimum(length - 1), at - first
+
+
+def paint_by_piece(painting: Painting, pool: Tensor) -> Tensor:
+    """The same as :func:`paint_at_once` on a CPU, but for rounding to bytes."""
+    pixels, (height, width) = pool.numpy(), painting.size
+    images = np.empty((len(painting.sheets[0].places), height, width, 3), np.uint8)
+    images[:] = np.tile(np.array(painting.fill, np.uint8), (width, 1))
+    for sheet, fade in zip(painting.sheets, painting.fades, strict=True):
+        places, whole, outlines, visible, opacities = (x.numpy() for x in sheet)
+        windows = np.ceil(visible - 0.5).astype(int)  # the pixels whose centres are inside
+        for piece in zip(*(windows[..., 2:] > windows[..., :2]).all(2).nonzero(), strict=True):
+            (start, columns, rows), (x0, y0, x1, y1) = places[piece], windows[piece]
+            source = pixels[start : start + columns * rows].reshape(rows, columns, 3)
+            scale = (columns, rows) / (whole[piece][2:] - whole[piece][:2])
+            # OpenCV puts a pixel's centre at whole numbers, where boxes put its corner.
+            shift = ((x0 + 0.5, y0 + 0.5) - whole[piece][:2]) * scale - 0.5
+            patch = cv2.warpAffine(
+                source,
+                np.column_stack([np.diag(scale), shift]),
+                (x1 - x0, y1 - y0),
+                flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+                borderMode=cv2.BORDER_REPLICATE,
+            )
+            window, opacity = images[piece[0], y0:y1, x0:x1], float(opacities[piece])
+            if fade is not None:
+                ends = torch.from_numpy(outlines[piece])
+                u = _share(torch.arange(x0, x1) + 0.5, ends[::2])
+                v = _share(torch.arange(y0, y1) + 0.5, ends[1::2])
+                mask = opacity * fade(2 * u - 1, 2 * v[:, None] - 1).numpy()
+                patch = cv2.blendLinear(patch, window, mask, 1 - mask)
+            elif opacity < 1:
+                patch = cv2.addWeighted(patch, opacity, window, 1 - opacity, 0)
+            window[:] = patch
+    return torch.from_numpy(images).float()
