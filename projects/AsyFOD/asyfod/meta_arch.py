@@ -83,7 +83,8 @@ class AsyFOD(nn.Module):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """The losses, and under other names what is only logged."""
         features, targets = self.detector.features(batch.images), batch.targets
-        feature_map, scalars = features[self.in_feature], dict[str, Tensor]()
+        feature_map = features[self.in_feature]
+        scalars: dict[str, Tensor] = {}
         if self.embedder is not None:
             targets, scalars = self.adapt(self.embedder(feature_map, targets.boxes), batch)
 
