@@ -10,7 +10,7 @@ from detectron2.config import CfgNode
 from ..checkpoint import read_checkpoint
 from ..config import with_settings
 from ..data import Dataset, Domain, Role, load_dataset, tiling
-from ..data.classes import merge_classes, missing_classes
+from ..data.classes import find_classes, merge_classes, missing_classes
 from ..data.commands import unused_mappings
 from ..data.images import require_readable
 from ..data.intensity import comparable, for_training, range_of, with_range
@@ -136,7 +136,13 @@ class RunData:
 
 def labelled_classes(datasets: Sequence[Dataset]) -> list[str]:
     """The classes that have boxes in any of the sets."""
-    return merge_classes(*(dataset.box_counts() for dataset in datasets))
+    # Among all that they name: `K` with boxes in one and `k` in another may be two classes of both.
+    every = merge_classes(*(dataset.classes for dataset in datasets))
+    found = []
+    for dataset in datasets:
+        indices, counts = find_classes(dataset.classes, every), dataset.box_counts()
+        found += [i for i, name in zip(indices, dataset.classes, strict=True) if name in counts]
+    return [every[index] for index in dict.fromkeys(found) if index is not None]
 
 
 def _load_source(name: str, cfg: CfgNode) -> Dataset:

@@ -10,7 +10,6 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import Backbone, detector_postprocess
-from detectron2.structures import ImageList
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -168,7 +167,11 @@ class Detector(nn.Module, ABC):
         if resizing.square:
             options = {"mode": "bilinear", "antialias": resizing.antialias}
             images = [F.interpolate(x[None], resizing.tile, **options)[0] for x in images]
-        return ImageList.from_tensors(images, resizing.multiple, resizing.fill).tensor
+        sides = (max(image.shape[axis] for image in images) for axis in (1, 2))
+        height, width = (side + -side % resizing.multiple for side in sides)
+        margins = ((0, width - x.shape[2], 0, height - x.shape[1]) for x in images)
+        padded = [F.pad(*pair, value=resizing.fill) for pair in zip(images, margins, strict=True)]
+        return torch.stack(padded).contiguous(memory_format=torch.channels_last)
 
     def _losses_of(self, batched_inputs: Inputs) -> dict[str, Tensor]:
         """For Detectron2's own loaders and trainers."""

@@ -93,8 +93,8 @@ def test_the_guard_holds_features_on_twins_and_ignores_their_boxes():
         module.training = False
     taught, twin = (
         {
-            "image": torch.randint(256, (3, 64, 64)).byte(),
-            "instances": instances([[9, 9, 40, 40]]),
+            "image": torch.randint(256, (3, 160, 160)).byte(),
+            "instances": instances([[9, 9, 40, 40]], size=(160, 160)),
             "domain": domain,
         }
         for domain in (Domain.TARGET, Domain.SOURCE)

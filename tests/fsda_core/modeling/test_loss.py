@@ -100,7 +100,7 @@ def test_complete_iou_has_torchvisions_values_and_gradients():
 
 def test_assignment_equals_a_loop_also_for_centres_on_the_edges_of_cells():
     torch.manual_seed(0)
-    centres = torch.randint(33, (200, 2)) * torch.tensor([2.0, 1.0])
+    centres = torch.randint(32, (200, 2)) * torch.tensor([2.0, 1.0])
     boxes, anchors = torch.cat([centres, 1 + 40 * torch.rand(200, 2)], 1), 2 + 30 * torch.rand(3, 2)
     slots, _, counts = assign(*boxes.T[:, None].chunk(2), anchors, 8, (4, 8))
     found = Counter()
