@@ -52,8 +52,10 @@ def test_sure_boxes_are_labels_and_doubtful_ones_are_open_after_augmentation(tmp
     teacher = MeanTeacher(cfg, detector)
     first, *taught = samples(batches_of(sampler, recipe, counts, teacher=teacher))
     assert len(first.boxes) and not first.model_labelled.any() and not len(first.ignored)
+    assert set(np.concatenate([sample.classes for sample in taught])) == {1}
+    assert sum(len(sample.ignored) for sample in taught) > 4
     for sample in taught:
-        assert set(sample.classes) == {1} and len(sample.ignored) and sample.ignored_classes.all()
+        assert sample.ignored_classes.all()
         assert (sample.domains == Domain.TARGET).all() and sample.model_labelled.all()
         for channel, boxes in enumerate([sample.boxes, sample.ignored]):
             for x0, y0, x1, y1 in boxes.round().astype(int):

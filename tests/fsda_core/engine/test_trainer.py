@@ -145,7 +145,8 @@ def test_unlabelled_shots_get_the_source_detectors_boxes(config, scenes, tmp_pat
 
 def test_a_crowded_shot_raises_the_cap_on_detections_for_every_stage(config, scenes, tmp_path):
     def crowd(content):
-        content["annotations"] = content["annotations"][:1] * 80
+        first = content["annotations"][0]
+        content["annotations"] = [first | {"id": x, "bbox": [x, 9, 30, 30]} for x in range(1, 81)]
 
     shots = edited_labels(scenes.shots, tmp_path / "shots.json", crowd)
     for method in ("source-only", "finetune"):
