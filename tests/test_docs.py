@@ -77,7 +77,6 @@ def small(monkeypatch):
     monkeypatch.setattr("fsda_core.adaptation.command.DEFAULT_FOLDS", 2)
     monkeypatch.setattr("asyfod.views._MOST_IMAGES", 4)
     monkeypatch.setattr("sffsda.labelling.drafts._FEWEST_CANDIDATES", 1)
-    monkeypatch.setattr("sffsda.source_detector.TRIAL_IMAGES", 2)
     monkeypatch.setattr("fsda_core.teaching.views._TRIAL_IMAGES", 2)
     monkeypatch.setattr("fsda_core.teaching.survey._MOST_IMAGES", 2)
 

@@ -38,13 +38,12 @@ from ..files import write_json, write_text
 from ..log import log_to_file, logger
 from ..modeling import Detector, detector_type
 from ..ops.native import is_native
+from ..teaching import MeanTeacher, pseudo_label
 from . import run_folder
 from .gathering import copy_buffers_from_first
 from .initialization import initialize_detector
 from .launch import locked_by_group
 from .loop import Loop
-from .mean_teacher import MeanTeacher
-from .pseudo_labels import pseudo_label
 from .run_data import RunData, labelled_classes
 from .step import TrainingStep
 from .step_log import NotFiniteError, Scalars

@@ -1,13 +1,12 @@
 """Batch-norm statistics from the target images (Schneider et al., 2020)."""
 
 import torch
-from detectron2.structures import ImageList
 from torch import Tensor, nn
 
 from ..data import Dataset
-from ..data.dataset import training_scale
+from ..data.dataset import Record, training_scale
 from ..data.images import read_image
-from ..data.transforms import resized
+from ..inference.resizing import resize
 from ..inference.tiles import cut
 from ..modeling import Detector
 
@@ -26,15 +25,9 @@ def blend_statistics(detector: Detector, targets: Dataset, side: int, source_ima
     the detector's tiles if it has any. A few images give poor estimates, so the source's count as
     much as `source_images` more.
     """
-    records, rule, inputs = targets.records[:_MOST_IMAGES], detector.resizing, list[Tensor]()
-    for record in records:
-        scale = 1.0 if rule.frame else training_scale(record, side)
-        size = (max(1, round(scale * record[key])) for key in ("width", "height"))
-        image = torch.tensor(resized(read_image(record, scale), *size)).permute(2, 0, 1)
-        tiles, _ = cut(image, rule if rule.frame else rule.for_scaled_images())
-        order = torch.randperm(len(tiles), generator=torch.Generator().manual_seed(len(inputs)))
-        inputs += tiles[order[: _MOST_IMAGES // len(records)]].unbind()
-    batch = ImageList.from_tensors(inputs, pad_value=rule.fill).tensor
+    records = targets.records[:_MOST_IMAGES]
+    tiles_each = _MOST_IMAGES // len(records)
+    batch = detector.stacked([x for r in records for x in _inputs(detector, r, side, tiles_each)])
     share = len(records) / (len(records) + source_images)
 
     # Before the layer runs, so that each one sees the inputs that it will see in prediction.
@@ -47,6 +40,18 @@ def blend_statistics(detector: Detector, targets: Dataset, side: int, source_ima
     for norm in batch_norms(detector.eval()):
         norm.momentum = None  # turns off the fused kernel, which runs no hook
         hooks.append(norm.register_forward_pre_hook(blend))
-    detector.head_inputs(detector.features(batch.to(detector.device)))
+    detector.head_inputs(detector.features(batch))
     for hook in hooks:
         hook.remove()
+
+
+def _inputs(detector: Detector, record: Record, side: int, most: int) -> Tensor:
+    """`[N,3,H,W]`: the scaled image, or up to `most` of its tiles."""
+    scale = 1.0 if detector.resizing.frame else training_scale(record, side)
+    image = torch.tensor(read_image(record, scale)).permute(2, 0, 1)
+    if detector.resizing.frame:
+        tiles, _ = cut(image, detector.resizing)
+        order = torch.randperm(len(tiles), generator=torch.Generator().manual_seed(0))
+        return tiles[order[:most]]
+    size = [max(1, round(scale * record[key])) for key in ("height", "width")]
+    return resize(image[None], torch.tensor(size), antialias=True)

@@ -9,7 +9,7 @@ import torch
 from detectron2.structures import Instances
 from torchvision.ops import nms
 
-from ..inference import Resizing
+from ..data.collage import PADDING_GREY
 from ..modeling import Detector
 from .labeller import DetectorLabeller, Labeller
 
@@ -35,7 +35,7 @@ class View(Labeller):
             frames.append((top, left, height, width))
             borders = (top, top), (left, left), (0, 0)
             shown = image[:, ::-1] if self.mirrored else image
-            return np.pad(shown, borders, constant_values=Resizing.fill)
+            return np.pad(shown, borders, constant_values=PADDING_GREY)
 
         for found in self.labeller.find(map(framed, images)):
             top, left, height, width = frames.popleft()

@@ -7,9 +7,9 @@ from fsda_core.checkpoint import load_detector
 from fsda_core.data import load_dataset
 from fsda_core.data.images import read_image
 from fsda_core.engine.stages import Stages
+from fsda_core.teaching import batch_norms, blend_statistics
 from sffsda import Guidance
 from sffsda.baselines import methods
-from sffsda.batch_statistics import batch_norms, blend_statistics
 from sffsda.chain import FactoryChain
 from tests.helpers import factory_config, faster_rcnn_run, features_of
 

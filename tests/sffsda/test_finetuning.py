@@ -9,9 +9,9 @@ from torchvision.ops import box_iou
 
 from fsda_core.checkpoint import load_config, load_detector, read_checkpoint
 from fsda_core.data import Domain, load_dataset
-from fsda_core.engine.guard import ForgettingGuard
 from fsda_core.errors import UserError
 from fsda_core.evaluation import detect
+from fsda_core.teaching import ForgettingGuard
 from sffsda import SFFSDATrainer, finetune
 from sffsda.scenes import SceneAugmentation
 from tests.collages import batches_of, drawn, extent, sampler_of, samples, unchanged

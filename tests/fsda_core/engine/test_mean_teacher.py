@@ -11,8 +11,8 @@ from fsda_core.data import Domain
 from fsda_core.data.batches import batch_counts
 from fsda_core.data.streets import write_streets
 from fsda_core.engine import RunData
-from fsda_core.engine.mean_teacher import MeanTeacher
 from fsda_core.errors import UserError
+from fsda_core.teaching import MeanTeacher
 from tests.collages import batches_of, drawn, sampler_of, samples
 from tests.helpers import TINY_BATCH, same_weights, tiny_config, tiny_detector
 
@@ -38,18 +38,18 @@ def config(scenes, source_run, tmp_path):
 
 
 def test_sure_boxes_are_labels_and_doubtful_ones_are_open_after_augmentation(tmp_path):
-    def find(inputs):
+    def find(images):
         fields = {"scores": torch.tensor([0.9, 0.3]), "pred_classes": torch.tensor([1, 0])}
         boxes = Boxes(torch.tensor([SURE, DOUBTFUL]).float())
-        return [{"instances": Instances((64, 64), pred_boxes=boxes, **fields)}] * len(inputs)
+        return [Instances((64, 64), pred_boxes=boxes, **fields) for _ in images]
 
     detector = tiny_detector(["a", "b"])
-    detector.forward = find
     record = drawn(tmp_path / "a.png", (64, 64), (SURE, 0, (255, 0, 0)), (DOUBTFUL, 0, (0, 255, 0)))
     sampler = sampler_of({Domain.SOURCE: [record], Domain.UNLABELLED: [record]}, 64)
     cfg = tiny_config("joint", "INPUT.HSV_JITTER", (0, 0, 0), "INPUT.MIXUP_PROB", 0)
     counts, recipe = {Domain.SOURCE: 1, Domain.UNLABELLED: 5}, detector.recipe(cfg).augmentation
     teacher = MeanTeacher(cfg, detector)
+    teacher.labeller.find = find
     first, *taught = samples(batches_of(sampler, recipe, counts, teacher=teacher))
     assert len(first.boxes) and not first.model_labelled.any() and not len(first.ignored)
     assert set(np.concatenate([sample.classes for sample in taught])) == {1}

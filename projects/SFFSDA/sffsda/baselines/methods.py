@@ -9,8 +9,8 @@ from fsda_core.data import load_dataset
 from fsda_core.engine.run_folder import FINAL_MODEL
 from fsda_core.engine.stages import DETECTION_KEYS, model_digest, settings
 from fsda_core.log import logger
+from fsda_core.teaching import batch_norms, blend_statistics
 
-from ..batch_statistics import batch_norms, blend_statistics
 from ..chain import FactoryChain
 from ..generated_set import IMAGES, twins_of
 from ..labelling import export_labels

@@ -1,11 +1,8 @@
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 from detectron2.config import CfgNode, get_cfg
-from detectron2.structures import Boxes, pairwise_iou
 from detectron2.utils import comm
 from torch import nn
 
@@ -13,25 +10,22 @@ from fsda_core.checkpoint import read_checkpoint
 from fsda_core.config import require
 from fsda_core.data import Dataset, Domain, tiling
 from fsda_core.data.batches import batch_counts
-from fsda_core.data.classes import find_classes, merge_classes, missing_classes
+from fsda_core.data.classes import missing_classes
 from fsda_core.data.collage import Augmentation
-from fsda_core.data.dataset import annotation
 from fsda_core.data.images import read_image
 from fsda_core.data.sampling import Sampler
 from fsda_core.engine import Trainer
-from fsda_core.engine.guard import ForgettingGuard
 from fsda_core.engine.run_data import labelled_classes
 from fsda_core.engine.step_log import Scalars
 from fsda_core.errors import some_of
 from fsda_core.log import logger
 from fsda_core.modeling import Detector
+from fsda_core.teaching import CloseUps, ForgettingGuard, with_missing_classes
 
 from ..config import add_sffsda_config, check_sffsda_config
 from ..generated_set import load_generated
 from ..scenes import SceneAugmentation, SceneComposer
-from ..source_detector import TRIAL_IMAGES, SourceDetector
 
-_SAME_OBJECT_IOU = 0.5
 # A class needs no guard if so many of the backgrounds show it.
 _IMAGES_THAT_TEACH = 3
 
@@ -132,24 +126,9 @@ class SFFSDATrainer(Trainer):
         """Add what the source detector sees of the guarded classes, lest it become background."""
         twins = {Path(r["file_name"]).name: r for data in self.data.source for r in data.records}
         looks = [twins.get(Path(r["file_name"]).name, r) for r in dataset.records]
-        source = SourceDetector(
-            self.cfg, self.detector, list(map(read_image, looks[:TRIAL_IMAGES]))
-        )
-        classes = merge_classes(dataset.classes, self.guarded)
-        categories, records = find_classes(source.classes, classes), []
-        for record, look in zip(dataset.records, looks, strict=True):
-            found = source(read_image(look), self.cfg.SFFSDA.LABELS.SCORE_THRESH)
-            labelled = Boxes(torch.tensor([box["bbox"] for box in record["annotations"]]))
-            found = found[(pairwise_iou(found.pred_boxes, labelled) < _SAME_OBJECT_IOU).all(1)]
-            pairs = zip(found.pred_boxes.tensor.tolist(), found.pred_classes.tolist(), strict=True)
-            added = [
-                annotation(corners, category)
-                for corners, index in pairs
-                if source.classes[index] in self.guarded
-                and (category := categories[index]) is not None
-            ]
-            records.append({**record, "annotations": record["annotations"] + added})
-        return replace(dataset, records=records, classes=classes)
+        labeller = CloseUps(self.detector, map(read_image, looks))
+        threshold = self.cfg.SFFSDA.LABELS.SCORE_THRESH
+        return with_missing_classes(labeller, dataset, self.guarded, threshold, looks)
 
 
 def guarded_classes(cfg: CfgNode, classes: list[str], shots: list[Dataset]) -> list[str]:
