@@ -10,6 +10,7 @@ import warnings
 import zipfile
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -111,6 +112,11 @@ def _other_format(start: bytes, file: BinaryIO) -> str | None:
     return None if "data.pkl" in names else "a zip archive that torch.save did not write"
 
 
+@lru_cache(maxsize=16)  # most of a small model's reading time, and a run reads one many times
+def _require_bounded(pickled: bytes) -> None:
+    require_bounded(io.BytesIO(pickled))
+
+
 def _read_torch_zip(file: BinaryIO) -> Any:
     with zipfile.ZipFile(file) as archive:
         stored = sum(member.compress_size for member in archive.infolist())
@@ -118,7 +124,7 @@ def _read_torch_zip(file: BinaryIO) -> Any:
         if unpacked > min(limits.CHECKPOINT_BYTES, 4 * stored + 100 * limits.MB):
             raise TooLargeError("it unpacks to far more than weights would")
         for name in filter(lambda name: name.endswith("/data.pkl"), archive.namelist()):
-            require_bounded(io.BytesIO(archive.read(name)))
+            _require_bounded(archive.read(name))
     file.seek(0)
     names = sorted(torch.serialization.get_unsafe_globals_in_checkpoint(file))
     file.seek(0)

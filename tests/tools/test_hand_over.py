@@ -25,6 +25,7 @@ def no_charts():
         patch.setattr("fsda_core.report.sections.curve_section", lambda *_: Section("", []))
         patch.setattr("fsda_core.report.sections.loss_section", lambda *_: Section("", []))
         patch.setattr("fsda_core.report.sections._EXAMPLES", 1)
+        patch.setattr("fsda_core.evidence.comparison._RESAMPLES", 20)
         patch.setattr("sffsda.labelling.drafts._FEWEST_CANDIDATES", 1)
         patch.setattr("fsda_core.adaptation.findings._SOURCE_IMAGES", 3)
         yield
@@ -163,6 +164,13 @@ def test_merged_and_dropped_classes_keep_the_baselines_boxes(scenes, tmp_path):
     apart = scores_of("demo-yolo", scenes.test, tmp_path)
     assert scores["AP-thing"] > min(apart["AP-car"], apart["AP-person"]) - 3
     assert "AP-sign" not in scores
+
+
+def test_finetune_renames_the_generated_set_with_the_detector(scenes, tmp_path):
+    (file := tmp_path / "map.yaml").write_text("person: pedestrian")
+    flags = ["--detector", "demo-ssd", "--backgrounds", scenes.test, "--class-map", file]
+    fsda("factory", "finetune", scenes.shots, *flags, "--out", tmp_path, *QUICK_FACTORY)
+    assert load_detector(tmp_path / "model_final.pth").classes == ["car", "pedestrian", "sign"]
 
 
 def test_a_resumed_run_keeps_its_estimate_and_its_threshold(scenes, tmp_path, monkeypatch):
