@@ -95,3 +95,13 @@ def test_styles_are_mixed_as_often_as_asked_and_from_any_later_layer():
 def test_images_are_standardized_as_torchvision_does():
     images, mean, std = torch.rand(2, 3, 4, 4), [0.4, 0.5, 0.6], [0.2, 0.3, 0.25]
     torch.testing.assert_close(Standardize(mean, std)(2 * images - 1), normalize(images, mean, std))
+
+
+def test_the_filter_has_its_taps_even_after_an_export():
+    class Blur(torch.nn.Module):
+        def forward(self, x):
+            return blur(x, 3)
+
+    impulse, taps = torch.ones(1, 11, 1, 1), torch.tensor([1.0, 3, 3, 1])
+    torch.export.export(Blur(), (impulse,))
+    assert blur(impulse, 3)[0, 5].tolist() == (taps[:, None] * taps / 64).tolist()

@@ -1,14 +1,11 @@
 import copy
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
 
 from fsda_core.modeling.fusion import use_cpu_kernels
 from fsda_core.ops.batch_norm import can_fuse, fused_batch_norm
-from fsda_core.ops.blur import blur
-from fsda_core.ops.box_swap import swap_boxes
 from fsda_core.ops.depthwise import DepthwiseConv2d
 
 
@@ -55,34 +52,6 @@ def test_fused_batch_norm_rounds_as_torch_does_and_keeps_nans(device):
 
 
 @pytest.mark.parametrize("device", ["cpu"], indirect=True)
-@pytest.mark.parametrize("sigma", [np.inf, 0.2, 3.0])
-def test_swapping_boxes_matches_opencv(device, sigma, monkeypatch):
-    rng = np.random.default_rng(0)
-    image = rng.integers(256, size=(60, 80, 3), dtype=np.uint8)
-    boxes = np.array([[0, 0, 31, 17], [20, 10, 29, 50], [79, 59, 80, 60], [40, 20, 80, 60]])
-    arguments = image, boxes, np.full(4, sigma), np.array([[0, 1], [2, 3], [1, 3]]), [1, 0.4, 0.8]
-    ours, origins = swap_boxes(*map(np.array, arguments))
-    monkeypatch.setenv("FSDA_OPS", "reference")
-    theirs, expected = swap_boxes(*map(np.array, arguments))
-    assert np.abs(ours.astype(int) - theirs).max() <= 2
-    assert origins.tolist() == expected.tolist() == ([0, 1, 2, 3] if sigma < 1 else [1, 3, 2, 0])
-
-
-@pytest.mark.parametrize("device", ["cpu"], indirect=True)
-@pytest.mark.parametrize(
-    ("shape", "padding"), [((1, 1, 1, 1), 2), ((3, 5, 40, 9), 1), ((2, 3, 4, 4), 0)]
-)
-def test_blur_matches_a_convolution(device, shape, padding):
-    x, taps = (
-        torch.randn(shape).contiguous(memory_format=torch.channels_last),
-        torch.tensor([1.0, 3, 3, 1]),
-    )
-    weight = (taps[:, None] * taps / 64).expand(shape[1], 1, 4, 4)
-    expected = nn.functional.conv2d(x, weight, padding=padding, groups=shape[1])
-    torch.testing.assert_close(blur(x, padding), expected)
-
-
-@pytest.mark.parametrize("device", ["cpu"], indirect=True)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize(
     ("size", "stride", "padding"), [(5, 1, 2), (3, 2, 1), (5, 2, 0), (7, 3, 3)]
@@ -100,29 +69,17 @@ def test_depthwise_gradients_match_torch(device, dtype, size, stride, padding):
     torch.testing.assert_close(ours[1], theirs[1], rtol=0, atol=1e-4)
 
 
-def test_a_box_off_the_image_is_not_swapped():
-    image, boxes = np.zeros((8, 8, 3), np.uint8), np.array([[0, 0, 4, 4], [4, 4, 9, 8]])
-    with pytest.raises(ValueError, match="within the image"):
-        swap_boxes(image, boxes, np.ones(2), np.array([[0, 1]]), np.ones(1))
-
-
-class AllThree(nn.Module):
-    def __init__(self):
-        super().__init__()
-        conv = nn.Conv2d(4, 4, 5, groups=4, bias=False)
-        self.layers = use_cpu_kernels(nn.Sequential(conv, nn.BatchNorm2d(4)))
-
-    def forward(self, x):
-        return blur(self.layers(x), 1)
-
-
 @pytest.mark.parametrize("device", ["cpu"], indirect=True)
 def test_the_kernels_step_aside_under_compile_and_export(device):
-    model = AllThree().to(memory_format=torch.channels_last)
+    model = nn.Sequential(nn.Conv2d(4, 4, 5, groups=4, bias=False), nn.BatchNorm2d(4))
+    model = use_cpu_kernels(model).to(memory_format=torch.channels_last)
     x = torch.randn(2, 4, 9, 9).contiguous(memory_format=torch.channels_last)
     graphs = [torch.export.export(model, (x,)).graph_module]
     compiled = torch.compile(model, fullgraph=True, backend=lambda g, _: graphs.append(g) or g)
     torch.testing.assert_close(compiled(x), model(x))
-    assert blur(x, 1, stride=2).sum().item()  # export left no fake tensor in the filter's cache
+    assert "FusedBatchNorm" in model(x).grad_fn.name()
+    assert "Depthwise" in model[0](x).grad_fn.name()
     assert len(graphs) == 2
-    assert not any("ops.fsda" in graph.code or "autograd_function" in graph.code for graph in graphs)
+    assert not any(
+        "ops.fsda" in graph.code or "autograd_function" in graph.code for graph in graphs
+    )

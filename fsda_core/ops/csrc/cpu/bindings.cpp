@@ -1,6 +1,5 @@
 // torch's threads, and checks and allocation for step_kernels.h.
 #include <atomic>
-#include <numeric>
 
 #include "../tensors.h"
 #include "parallel.h"
@@ -110,38 +109,11 @@ std::tuple<Tensor, Tensor> depthwise_gradients(Tensor x, Tensor weight, Tensor d
   return {dx, dweight};
 }
 
-Tensor blur(Tensor x, int64_t padding) {
-  const int64_t n = x.size(0), height = x.size(1), width = x.size(2), c = x.size(3);
-  STD_TORCH_CHECK(padding >= 0 && std::min(height, width) + 2 * padding > 3, "fsda: too small");
-  x = dense(x, x, ScalarType::Float, {n, height, width, c});
-  Tensor y = new_empty(x, {n, height + 2 * padding - 3, width + 2 * padding - 3, c});
-  blur_rows({n, height, width, c, padding}, Data(x), Data(y));
-  return y;
-}
-
-Tensor swap_boxes_(Tensor image, Tensor boxes, Tensor sigmas, Tensor pairs, Tensor peaks) {
-  const int64_t width = image.size(1), box_count = boxes.size(0), count = pairs.size(0);
-  STD_TORCH_CHECK(image.is_contiguous(), "fsda: the image must be contiguous");
-  image = dense(image, image, ScalarType::Byte, {image.size(0), width, 3});
-  boxes = dense(boxes, image, ScalarType::Long, {box_count, 4});
-  sigmas = dense(sigmas, image, ScalarType::Double, {box_count});
-  pairs = dense(pairs, image, ScalarType::Long, {count, 2});
-  peaks = dense(peaks, image, ScalarType::Double, {count});
-  Tensor origins = new_empty(boxes, {box_count});
-  const BoxSwaps swaps{width,        count,       Data(image), Data(boxes),
-                       Data(sigmas), Data(pairs), Data(peaks), Data(origins)};
-  std::iota(swaps.origins, swaps.origins + box_count, 0);
-  swap_boxes(swaps);
-  return origins;
-}
-
 STABLE_TORCH_LIBRARY_IMPL(fsda, CPU, library) {
   library.impl("moments", TORCH_BOX(&moments));
   library.impl("normalize", TORCH_BOX(&normalize));
   library.impl("normalize_gradients", TORCH_BOX(&normalize_gradients));
   library.impl("depthwise_gradients", TORCH_BOX(&depthwise_gradients));
-  library.impl("blur", TORCH_BOX(&blur));
-  library.impl("swap_boxes_", TORCH_BOX(&swap_boxes_));
 }
 
 }  // namespace

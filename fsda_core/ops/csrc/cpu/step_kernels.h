@@ -42,23 +42,4 @@ template <class T>
 void depthwise_backward(const Depthwise& conv, const T* x, const float* weight, const T* dy, T* dx,
                         float* dweight);
 
-// The filter (1, 3, 3, 1) / 8 on both axes of [images,height,width,channels], padded with zeros.
-struct Blur {
-  int64_t images, height, width, channels, padding;
-};
-
-void blur_rows(const Blur& blur, const float* x, float* y);
-
-struct BoxSwaps {
-  int64_t width, count;
-  uint8_t* image;        // [height,width,3]
-  const int64_t* boxes;  // [K,4]: x0, y0, x1, y1, none empty or off the image
-  const double* sigmas;  // [K]
-  const int64_t* pairs;  // [count,2]
-  const double* peaks;   // [count]
-  int64_t* origins;      // [K], to be permuted
-};
-
-void swap_boxes(const BoxSwaps& swaps);
-
 }  // namespace fsda
