@@ -111,7 +111,7 @@ class Sampler:
             domains.clamp(max=Domain.TARGET)[:, None].expand_as(rows),
             self.kinds[rows],
         )
-        sheet = labels.map(lambda x: x[:, :1])._replace(outline=whole, visible=whole)
+        sheet = labels.take(torch.zeros_like(rows[:, :1]))._replace(outline=whole, visible=whole)
         return Collage(sizes, domains, (sheet,), (None,), labels)
 
     def _crops(self, images: Tensor, dice: Dice) -> Collage:

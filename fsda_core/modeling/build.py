@@ -1,11 +1,9 @@
-import torch
 from detectron2.config import CfgNode
-from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY, build_model
+from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY
 
 from ..config import require
 from .detector import Detector
-from .detectron2 import WRAPPERS, Detectron2Detector
-from .fusion import use_cpu_kernels
+from .detectron2 import WRAPPERS
 
 
 def detector_type(cfg: CfgNode) -> type[Detector]:
@@ -26,7 +24,4 @@ def build_detector(cfg: CfgNode) -> Detector:
     registered = cfg.MODEL.BACKBONE.NAME in BACKBONE_REGISTRY
     require(cfg, "MODEL.BACKBONE.NAME", registered, "a registered backbone")
     require(cfg, "MODEL.CLASSES", bool(cfg.MODEL.CLASSES), "the names of the detector's classes")
-    if issubclass(kind := detector_type(cfg), Detectron2Detector):
-        return kind(cfg)  # type: ignore[call-arg]
-    require(cfg, "INPUT.FORMAT", cfg.INPUT.FORMAT == "RGB", "'RGB'")
-    return use_cpu_kernels(build_model(cfg).to(memory_format=torch.channels_last))
+    return detector_type(cfg).build(cfg)

@@ -9,15 +9,16 @@ from typing import Any, ClassVar
 import torch
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
-from detectron2.modeling import Backbone, detector_postprocess
+from detectron2.modeling import Backbone, build_model, detector_postprocess
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..config import require
 from ..data import Dataset
 from ..data.collage import Augmentation
 from ..data.targets import Batch, Targets
 from ..inference import Resizing, Selection, detect
-from .fusion import fold_batch_norms
+from .fusion import fold_batch_norms, use_cpu_kernels
 
 Inputs = Sequence[dict[str, Any]]
 
@@ -62,6 +63,12 @@ class Detector(nn.Module, ABC):
     def __init__(self, classes: Sequence[str], resizing: Resizing, selection: Selection) -> None:
         super().__init__()
         self.classes, self.resizing, self.selection = list(classes), resizing, selection
+
+    @classmethod
+    def build(cls, cfg: CfgNode) -> "Detector":
+        """With random weights, on its device. A subclass is constructed from a config."""
+        require(cfg, "INPUT.FORMAT", cfg.INPUT.FORMAT == "RGB", "'RGB'")
+        return use_cpu_kernels(build_model(cfg).to(memory_format=torch.channels_last))
 
     @abstractmethod
     def features(self, images: Tensor) -> dict[str, Tensor]:

@@ -34,6 +34,10 @@ class Detectron2Detector(Detector):
         self.bgr = cfg.INPUT.FORMAT == "BGR"
 
     @classmethod
+    def build(cls, cfg: CfgNode) -> Detector:
+        return cls(cfg)  # type: ignore[call-arg]
+
+    @classmethod
     def describe(cls, cfg: CfgNode) -> str:
         return f"{cfg.MODEL.META_ARCHITECTURE} ({cfg.MODEL.BACKBONE.NAME})"
 
