@@ -7,6 +7,7 @@ from typing import Any
 
 from detectron2.utils import comm
 
+from ..config import require
 from ..data import Dataset
 from ..data.commands import write_coco
 from ..engine import RunData, locked_by_group, run_folder
@@ -17,7 +18,7 @@ from ..evidence import SOURCE_ONLY, START, Folds
 from ..log import logger
 from ..report import Section
 from .chain import SHOTS_ONLY, SOURCE, AdaptationChain
-from .conclusion import OUTPUTS, conclude
+from .conclusion import OUTPUTS, conclude, remove_reports
 from .findings import Outcome
 
 DEFAULT_FOLDS = 3
@@ -40,7 +41,8 @@ def run_adaptation(
         run_folder.require_no_outputs(out, resume, _OUTPUTS)
     places = _places(chain, method, compare)
     steps = sum(map(chain.planned_steps, places))
-    data = RunData.load(chain.source_config())
+    require(cfg := chain.source_config(), "DATASETS.TEST", len(cfg.DATASETS.TEST) < 2, "one set")
+    data = RunData.load(cfg)
     division = None if method == SOURCE_ONLY else _divide(data, folds, out, places)
     fold_shots = division.training_shots() if division else []
     if compare and not (data.tests or fold_shots):
@@ -48,6 +50,8 @@ def run_adaptation(
     chain.later_steps = steps * (1 + len(fold_shots))
 
     with locked_by_group(out):
+        if not run_folder.trained_model(out).exists():
+            remove_reports(out)  # they would be of a model that has been deleted
         rows = chain.source(data)
         source = rows[SOURCE_ONLY].model
         if chain.start_knows_the_classes(data):

@@ -35,9 +35,13 @@ def offer(model: Path, out: Path) -> None:
     """Hand over a model before it is judged. What `out` says of another one is removed."""
     handed = (file for name in (FINAL_MODEL, REJECTED_MODEL) if (file := out / name).exists())
     if run_folder.file_digest(model) not in map(run_folder.file_digest, handed):
-        for name in _REPORTS:
-            (out / name).unlink(missing_ok=True)
+        remove_reports(out)
         run_folder.hand_over(out, model)
+
+
+def remove_reports(out: Path) -> None:
+    for name in _REPORTS:
+        (out / name).unlink(missing_ok=True)
 
 
 def conclude(

@@ -166,6 +166,11 @@ def test_merged_and_dropped_classes_keep_the_baselines_boxes(scenes, tmp_path):
     assert "AP-sign" not in scores
 
 
+def test_a_second_test_set_is_not_left_out_unsaid(scenes, tmp_path):
+    sets = ["DATASETS.TEST", repr([str(scenes.test), "demo_test"])]
+    assert "must be one set" in error_of(*adapt(scenes, "--out", tmp_path), *sets)
+
+
 def test_finetune_renames_the_generated_set_with_the_detector(scenes, tmp_path):
     (file := tmp_path / "map.yaml").write_text("person: pedestrian")
     flags = ["--detector", "demo-ssd", "--backgrounds", scenes.test, "--class-map", file]
