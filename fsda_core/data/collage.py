@@ -51,7 +51,7 @@ class Pieces(NamedTuple):
     kinds: Tensor
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Pieces":
-        return self._make(map(function, self))
+        return Pieces(*map(function, self))
 
     def shown(self) -> Tensor:
         return (self.visible[..., 2] > self.visible[..., 0]) & (
@@ -89,7 +89,7 @@ class Pieces(NamedTuple):
         return self.map(lambda x: F.pad(x, (0, 0) * (x.ndim - 2) + (0, extra)))
 
     def plus(self, other: "Pieces") -> "Pieces":
-        return self._make(torch.cat(pair, dim=1) for pair in zip(self, other, strict=True))
+        return Pieces(*(torch.cat(pair, dim=1) for pair in zip(self, other, strict=True)))
 
     def moved(self, scale: Tensor, offset: Tensor) -> "Pieces":
         """Both broadcast to `[N,K,2]`. A negative scale mirrors."""

@@ -76,7 +76,7 @@ class Targets(NamedTuple):
         ]
 
     def rows(self, index: slice | Tensor) -> "Targets":
-        return self._make(values[index] for values in self)
+        return Targets(*(values[index] for values in self))
 
     def open_classes(self, points: Tensor) -> Tensor | None:
         """

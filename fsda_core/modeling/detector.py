@@ -172,7 +172,7 @@ class Detector(nn.Module, ABC):
         """`[3,H,W]` images of any sizes as one batch: squeezed, or padded right and below."""
         resizing, images = self.resizing, [image.to(self.device).float() for image in images]
         if resizing.square:
-            options = {"mode": "bilinear", "antialias": resizing.antialias}
+            options: dict[str, Any] = {"mode": "bilinear", "antialias": resizing.antialias}
             images = [F.interpolate(x[None], resizing.tile, **options)[0] for x in images]
         sides = (max(image.shape[axis] for image in images) for axis in (1, 2))
         height, width = (side + -side % resizing.multiple for side in sides)

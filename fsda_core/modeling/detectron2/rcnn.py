@@ -74,7 +74,8 @@ class RCNNDetector(Detectron2Detector):
         return {name: loss * bool(len(kept)) for name, loss in losses.items()}
 
     def class_rows(self) -> dict[nn.Parameter, Tensor]:
-        rows, outputs = {}, torch.arange(len(self.classes))
+        rows: dict[nn.Parameter, Tensor] = {}
+        outputs = torch.arange(len(self.classes))
         for layers in self.model.roi_heads.modules():
             if isinstance(layers, FastRCNNOutputLayers):
                 scores = F.pad(outputs, (0, 1), value=-1)
