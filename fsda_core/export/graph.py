@@ -4,6 +4,7 @@ The steps of `fsda_core.inference` as one ONNX graph. torch exports each from th
 """
 
 import logging
+import operator
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -110,6 +111,7 @@ def _exported(step: _Step, examples: Sequence[Tensor], axes: Sequence[dict]) -> 
             custom_translation_table={
                 torch.ops.fsda.resize.default: _resize,
                 torch.ops.fsda.suppress.default: _suppress,
+                operator.le: _at_most,
             },
             verbose=False,
         )
@@ -138,6 +140,11 @@ def _insert_steps(graph: onnx.GraphProto, steps: dict[str, onnx.GraphProto]) -> 
 
 def _passed_on(source: str, target: str) -> onnx.NodeProto:
     return onnx.helper.make_node("Identity", [source], [target])
+
+
+def _at_most(size: Any, bound: Any) -> Any:
+    """torch bounds the sizes that depend on the data, at times by more than 64 bits hold."""
+    return op.LessOrEqual(size, min(bound, 2**63 - 1) if isinstance(bound, int) else bound)
 
 
 def _resize(images: Any, size: Any, antialias: bool) -> Any:

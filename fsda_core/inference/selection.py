@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torchvision.ops import box_iou, nms
+from torch.nn import functional as F
+from torchvision.ops import box_area, nms
 
 _VOTER_IOU = 0.6
 # Both compare every pair of the boxes that they take at once. A GPU wants few, large calls.
 _NMS_AT_ONCE = {"cpu": 128, "cuda": 8192}
-_VOTES_AT_ONCE = {"cpu": 64, "cuda": 512}
+_VOTES_AT_ONCE = {"cpu": 128, "cuda": 512}
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,6 @@ def select(boxes: Tensor, scores: Tensor, rule: Selection) -> Detections:
     """The detections, in no order, among a batch's `[N,P,4]` boxes with `[N,P,C]` scores."""
     best = scores.amax(2)
     tiles, slots = (best > rule.threshold).nonzero().unbind(1)
-    torch._check(slots.shape[0] < 2**31)  # else the exporter's own bounds overflow
     rows = scores[tiles, slots]
     passing = rows > rule.threshold if rule.multi_label else rows == best[tiles, slots][:, None]
     row, classes = passing.nonzero().unbind(1)
@@ -75,6 +75,7 @@ def select(boxes: Tensor, scores: Tensor, rule: Selection) -> Detections:
         keep = keep[_best_of_each(found.tiles[keep], found.scores[keep], rule.max_detections)]
     if not rule.voting:
         return found.at(keep)
+    keep = keep[groups()[keep].argsort()]  # so that each part of them needs few voters
     return found.at(keep)._replace(boxes=_voted(found, groups(), keep))
 
 
@@ -112,16 +113,24 @@ def _voted(found: Detections, groups: Tensor, keep: Tensor) -> Tensor:
     Each kept box as the mean of its group's candidates near it, by their squared scores (after
     Gidaris and Komodakis, 2015). Several slots find each object, and their errors partly cancel.
     """
+    sides = found.boxes.T.contiguous()
+    # IoU > t where the intersection exceeds t / (1 + t) of the two areas' sum.
+    shares = box_area(found.boxes) * (_VOTER_IOU / (1 + _VOTER_IOU))
+    votes = F.pad(found.boxes, (0, 1), value=1.0).double() * found.scores[:, None].double().square()
 
     def vote(kept: Tensor, voters: Tensor) -> Tensor:
-        ours, theirs = found.at(kept), found.at(voters)
-        near = box_iou(ours.boxes, theirs.boxes) > _VOTER_IOU
-        # A box of no area does not overlap itself.
-        near = (near & (groups[kept][:, None] == groups[voters])) | (kept[:, None] == voters)
-        weights = near * theirs.scores.double().square()
-        return (weights @ theirs.boxes.double() / weights.sum(1, keepdim=True)).float()
+        ours, theirs = sides[:, kept][..., None], sides[:, voters][:, None]
+        overlaps = (ours[2:].minimum(theirs[2:]) - ours[:2].maximum(theirs[:2])).relu_()
+        near = overlaps[0] * overlaps[1] - shares[voters] > shares[kept][:, None]
+        rows, columns = near.nonzero().unbind(1)
+        box, voter = kept[rows], voters[columns]
+        # Each box has its own vote from the start, since one of no area does not overlap itself.
+        counted = votes[voter] * ((groups[box] == groups[voter]) & (box != voter))[:, None]
+        sums = votes[kept].scatter_add(0, rows[:, None].expand_as(counted), counted)
+        return (sums[:, :4] / sums[:, 4:]).float()
 
     if torch.compiler.is_exporting():  # a graph holds no loop, and takes one tile at a time
         return vote(keep, torch.arange(groups.shape[0]))
     parts = keep.split(_VOTES_AT_ONCE.get(keep.device.type, 512))
-    return torch.cat([vote(p, torch.isin(groups, groups[p]).nonzero()[:, 0]) for p in parts])
+    wanted = (torch.isin(groups, groups[part].unique()).nonzero()[:, 0] for part in parts)
+    return torch.cat(list(map(vote, parts, wanted)))

@@ -2,6 +2,7 @@ import colorsys
 import math
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import torch
@@ -38,26 +39,28 @@ def draw_detections(
     canvas, corners = ImageDraw.Draw(picture), corners * scale
     # Thin enough for the objects to show.
     typical = Boxes(corners).area().sqrt().median().item() if len(corners) else 0
-    font_size = max(11, min(max(picture.size) // 55, int(typical)))
+    font_size = max(11, min(max(picture.size) // 55, int(typical / 3)))
     line = max(1, min(max(2, max(picture.size) // 400), int(typical / 12)))
-    # Composed, since macOS stores an accent apart from its letter.
-    names = [unicodedata.normalize("NFC", classes[index]) for index in detections.pred_classes]
-    fonts = [font_for(name, font_size) for name in names]
-    if detections.has("scores"):
-        names = [
-            f"{name} {score:.2f}" for name, score in zip(names, detections.scores, strict=True)
-        ]
-    fields = corners.tolist(), detections.pred_classes.tolist(), names, fonts
+    scores = detections.scores.tolist() if detections.has("scores") else [None] * len(corners)
+    fields = corners.tolist(), detections.pred_classes.tolist(), scores
     # The best detection is drawn last, on top.
-    for box, index, text, font in reversed(list(zip(*fields, strict=True))):
+    for box, index, score in reversed(list(zip(*fields, strict=True))):
         colour = _colour(index)
         canvas.rectangle(box, outline=colour, width=line)
-        _, top, width, bottom = canvas.textbbox((0, 0), text, font)
-        height = bottom - top + 2
-        x, y = max(0, min(box[0], picture.width - width - 4)), max(0, box[1] - height - 2)
-        canvas.rectangle((x, y, x + width + 4, y + height + 2), fill=colour)
-        canvas.text((x + 2, y + 2 - top), text, "black", font)
+        tag = _tag(classes[index], "" if score is None else f" {score:.2f}", font_size, colour)
+        x, y = max(0, min(box[0], picture.width - tag.width)), max(0, box[1] - tag.height)
+        picture.paste(tag, (int(x), int(y)))
     return picture
+
+
+@lru_cache(4096)  # writing a crowded image's texts anew would take longer than detecting it
+def _tag(name: str, score: str, size: int, colour: tuple[int, ...]) -> Image.Image:
+    name = unicodedata.normalize("NFC", name)  # macOS stores an accent apart from its letter
+    font = font_for(name, size)
+    _, top, width, bottom = map(int, font.getbbox(name + score))
+    tag = Image.new("RGB", (width + 5, bottom - top + 5), colour)
+    ImageDraw.Draw(tag).text((2, 2 - top), name + score, "black", font)
+    return tag
 
 
 def draw_labels(record: Record, classes: Sequence[str], long_side: int) -> Image.Image:
