@@ -3,10 +3,12 @@ The steps of `fsda_core.inference` as one ONNX graph. torch exports each from th
 `fsda predict` runs; only the loop over an image's tiles is written here.
 """
 
+import io
 import logging
 import operator
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from typing import Any
 
 import onnx
@@ -15,6 +17,7 @@ from onnx import compose, parser
 from onnxscript import opset18 as op
 from torch import Tensor, nn
 from torch.export import Dim
+from torch.onnx import OnnxExporterError
 
 from ..inference import Resizing
 from ..inference.batching import detect_tiles
@@ -68,7 +71,7 @@ def onnx_model(detector: Detector) -> onnx.ModelProto:
     # The examples' values do not matter, but a size of 0 or 1 would be taken for a constant.
     image = torch.zeros(75, 100, 3, dtype=torch.uint8)
     tile, layout = cut(torch.zeros(3, rule.side, rule.side, dtype=torch.uint8), rule)
-    tile = tile.new_zeros(1, 3, *[rule.padded_to * -(-rule.side // rule.padded_to)] * 2)
+    tile = tile.new_zeros(1, 3, *[rule.side + -rule.side % rule.padded_to] * 2)
     sides = {} if rule.square else {2: _multiple("rows", rule), 3: _multiple("columns", rule)}
     found = torch.zeros(5, 4), torch.zeros(5), torch.zeros(5).long(), torch.zeros(5).long()
     placed = [field[:1].repeat(7, 1) for field in layout[:3]]
@@ -100,8 +103,9 @@ class _Step(nn.Module):
 
 
 def _exported(step: _Step, examples: Sequence[Tensor], axes: Sequence[dict]) -> onnx.GraphProto:
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(), torch.no_grad():
+    for library in ("torch.onnx", "onnxscript"):
+        logging.getLogger(library).setLevel(logging.ERROR)
+    with warnings.catch_warnings(), redirect_stdout(io.StringIO()), torch.no_grad():
         warnings.simplefilter("ignore")  # of torch's own use of torch
         program = torch.onnx.export(
             step.eval(),
@@ -115,7 +119,10 @@ def _exported(step: _Step, examples: Sequence[Tensor], axes: Sequence[dict]) -> 
             },
             verbose=False,
         )
-    assert program is not None
+    assert program is not None and program.exported_program is not None
+    # Where code reads a size as a number, torch quietly fixes it at the example's.
+    if any(span.is_singleton() for span in program.exported_program.range_constraints.values()):
+        raise OnnxExporterError("it turns the image's size into a constant, as `int` and `len` do.")
     return program.model_proto.graph
 
 

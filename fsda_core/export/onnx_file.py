@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx
+from torch.onnx import OnnxExporterError
 
 from ..data.raw_images import PixelRule
 from ..engine import Predictor
@@ -26,10 +27,16 @@ def export_onnx(
     require_new(out)
     with using("reference"):
         predictor = Predictor(model, threshold, size, ["MODEL.DEVICE", "cpu"])
+        kind = predictor.detector.describe(predictor.cfg)
         if not predictor.detector.EXPORTS:
-            kind = predictor.detector.describe(predictor.cfg)
             raise UserError(f"{model} is a {kind}, which only its own library can export.")
-        content = onnx_model(predictor.detector)
+        try:
+            content = onnx_model(predictor.detector)
+        except OnnxExporterError as error:
+            raise UserError(
+                f"torch cannot export {model}, a {kind}: {error.__cause__ or error}\n"
+                "See docs/deployment.md for what a detector's code must keep to."
+            ) from error
     metadata = {
         "format_version": FORMAT_VERSION,
         "classes": predictor.classes,

@@ -42,7 +42,7 @@ class Resizing:
             tile=inputs.MAX_SIZE_TRAIN,
             frame=inputs.TILES.FRAME,
             overlap=inputs.TILES.OVERLAP,
-            aspect=inputs.TILES.get("ASPECT") or 1.0,
+            aspect=inputs.TILES.ASPECT or 1.0,
             **own,
         )
 

@@ -42,7 +42,10 @@ class RCNNDetector(Detectron2Detector):
             predictor.__class__ = _WeightedOutputLayers  # its weights and their names stay
 
     def decode(self, features: dict[str, Tensor], size: Sequence[int]) -> tuple[Tensor, Tensor]:
-        """A box for each proposal and class above `MODEL.ROI_HEADS.SCORE_THRESH_TEST`."""
+        """A box for each proposal and class that scores above the threshold."""
+        for layer in self.model.roi_heads.modules():
+            if isinstance(layer, FastRCNNOutputLayers):
+                layer.test_score_thresh = self.selection.threshold
         sizes = ImageList(torch.empty(0), [tuple(size)] * len(next(iter(features.values()))))
         proposals, _ = self.model.proposal_generator(sizes, features, None)
         found, _ = self.model.roi_heads(sizes, features, proposals, None)

@@ -7,10 +7,10 @@ from detectron2.modeling import build_model
 from torch.nn.utils.rnn import pad_sequence
 from torchvision.ops import box_convert, box_iou
 
-from fsda_core.checkpoint import load_config
+from fsda_core.checkpoint import load_config, load_detector
 from fsda_core.inference import Resizing, Selection, detect, detect_image
 from fsda_core.inference.selection import select
-from fsda_core.modeling import Detector, build_detector
+from fsda_core.modeling import build_detector
 from tests.fsda_core.data.test_tiling import squares
 from tests.helpers import faster_rcnn_run
 
@@ -140,7 +140,6 @@ def test_wrapped_detectors_find_what_detectron2_finds(kind, tmp_path):
     detector, theirs = build_detector(cfg).eval(), build_model(cfg).eval()
     theirs.load_state_dict(detector.network.state_dict())
     images = torch.randint(256, (2, 3, 96, 150), dtype=torch.uint8)
-    assert isinstance(detector, Detector)
     for image, ours in zip(images, detect(detector, images), strict=True):
         with torch.no_grad():
             expected = theirs([{"image": image.flip(0)}])[0]["instances"]
@@ -149,3 +148,11 @@ def test_wrapped_detectors_find_what_detectron2_finds(kind, tmp_path):
         torch.testing.assert_close(
             ours.pred_boxes.tensor, expected.pred_boxes.tensor, atol=0.01, rtol=0
         )
+
+
+def test_a_faster_rcnn_honours_a_threshold_below_its_own(tmp_path):
+    weights = faster_rcnn_run(tmp_path).MODEL.WEIGHTS
+    detector = load_detector(weights, ["MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0.99]).cpu()
+    image = torch.randint(256, (3, 96, 150), dtype=torch.uint8)
+    assert len(detect_image(detector.for_prediction(0.1), image)) > 5
+    assert not len(detect_image(detector, image))

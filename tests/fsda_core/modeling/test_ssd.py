@@ -13,7 +13,7 @@ from fsda_core.checkpoint import load_config, load_detector, read_checkpoint, sa
 from fsda_core.data import Domain
 from fsda_core.data.targets import Targets
 from fsda_core.errors import UserError
-from fsda_core.evaluation import detect_image
+from fsda_core.inference import detect_image
 from fsda_core.modeling import build_detector
 from fsda_core.modeling.ssd.augmentation import SSDAugmentation
 from fsda_core.modeling.ssd.loss import multibox_loss
@@ -92,8 +92,7 @@ def test_an_imported_ssd_gives_torchvisions_detections(name, tmp_path):
             theirs.head(list(theirs.backbone(torch.rand(4, 3, 320, 320) * 2 - 1).values()))
         (expected,) = theirs.eval()([image / 255])
     torch.save(theirs.state_dict(), path := tmp_path / "ssd.pth")
-    cfg = load_config(path, CPU)
-    found = detect_image(cfg, load_detector(path, CPU), image.permute(1, 2, 0).numpy())
+    found = detect_image(load_detector(path, CPU), image.permute(1, 2, 0).numpy())
 
     kept = (expected["boxes"][:, 2:] > expected["boxes"][:, :2]).all(
         1
@@ -189,7 +188,7 @@ def test_a_saved_ssd_works_with_default_predictor(tmp_path):
     detector = build_detector(cfg).eval()
     save_checkpoint(path := tmp_path / "model.pth", cfg, detector)
     image = np.random.default_rng(0).integers(256, size=(90, 150, 3), dtype=np.uint8)
-    expected = detect_image(cfg, detector, image)
+    expected = detect_image(detector, image)
     found = DefaultPredictor(load_config(path, CPU))(image[..., ::-1].copy())["instances"]
     assert len(expected) > 0
     torch.testing.assert_close(found.pred_boxes.tensor, expected.pred_boxes.tensor)
