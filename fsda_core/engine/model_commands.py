@@ -50,7 +50,8 @@ def predict(
     out = Path(out).expanduser()
     with locked(out), _all_or_nothing(out) as folder:
         predictor = Predictor(model, threshold, size, overrides, for_scoring)
-        detector, dataset = predictor.detector, load_dataset(images, Role.IMAGES, predictor.cfg)
+        role = Role.TEST if for_scoring else Role.IMAGES  # which decides the split
+        detector, dataset = predictor.detector, load_dataset(images, role, predictor.cfg)
         if dataset.classes:
             dataset.require_class_among(detector.classes, str(model))
             if unlisted := missing_classes(detector.classes, dataset.classes):

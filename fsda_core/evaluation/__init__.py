@@ -1,8 +1,7 @@
-"""Running a detector over a data set, and scoring what it finds."""
+"""Scoring what a detector finds in a data set."""
 
 from .coco import Scores, coco_results, coco_scores
 from .evaluate import evaluate, load_test_set, results_file
-from .inference import detect, detect_image
 from .voc import all_point_scores, voc07_scores
 
 __all__ = [
@@ -10,8 +9,6 @@ __all__ = [
     "all_point_scores",
     "coco_results",
     "coco_scores",
-    "detect",
-    "detect_image",
     "evaluate",
     "load_test_set",
     "results_file",

@@ -10,7 +10,7 @@ from torchvision.ops import box_iou
 from fsda_core.checkpoint import load_config, load_detector, read_checkpoint
 from fsda_core.data import Domain, load_dataset
 from fsda_core.errors import UserError
-from fsda_core.evaluation import detect
+from fsda_core.inference import detect_records
 from fsda_core.teaching import ForgettingGuard
 from sffsda import SFFSDATrainer, finetune
 from sffsda.scenes import SceneAugmentation
@@ -158,7 +158,7 @@ def faster_rcnn(tmp_path):
 
 def same_as_default_predictor(cfg, path, record):
     expected = DefaultPredictor(cfg)(cv2.imread(record["file_name"]))["instances"]
-    (found,) = detect(load_config(path), load_detector(path), [record])
+    (found,) = detect_records(load_detector(path), [record])
     assert len(expected) > 0
     torch.testing.assert_close(
         found.pred_boxes.tensor, expected.pred_boxes.tensor, atol=0.05, rtol=0

@@ -1,5 +1,6 @@
 import json
 import logging
+from functools import partial
 
 import numpy as np
 import onnx
@@ -12,6 +13,8 @@ from fsda_core.checkpoint import read_checkpoint, save_checkpoint, store_thresho
 from fsda_core.data import load_dataset
 from fsda_core.data.images import read_image
 from fsda_core.engine import Predictor
+from fsda_core.export.graph import onnx_model
+from fsda_core.inference import Resizing, Selection, detect_image
 from tests.helpers import error_of, faster_rcnn_run, fsda
 
 TILES = ["INPUT.TILES.FRAME", 400, "INPUT.TILES.OVERLAP", 64, "INPUT.MAX_SIZE_TEST", 360]
@@ -86,6 +89,40 @@ def test_an_ssd_finds_what_predict_finds_and_has_its_metadata(scenes, tmp_path):
     assert metadata["preprocessing"]["black_and_white"] == [10, 4000]
     assert b"fsda_core" not in file.read_bytes()  # nor any other path of the machine
     assert b".py" not in file.read_bytes()
+
+
+class Grid(torch.nn.Module):
+    """A box in each cell, with no NMS. Two of its outputs have one name."""
+
+    classes, device = ("a", "b", "a"), torch.device("cpu")
+    selection = Selection(0, None, None).for_prediction(0.6)
+
+    def __init__(self, resizing, count=lambda side: side):
+        super().__init__()
+        torch.manual_seed(0)
+        self.layer, self.resizing, self.count = torch.nn.Conv2d(3, 3, 8, 8), resizing, count
+
+    def features(self, images):
+        return {"logits": self.layer(images / 64 - 2)}
+
+    def decode(self, features, size):
+        axes = (8.0 * torch.arange(self.count(side)) for side in features["logits"].shape[2:])
+        corners = torch.stack(torch.meshgrid(*axes, indexing="ij")[::-1], dim=2).view(1, -1, 2)
+        scores = features["logits"].flatten(2).mT.sigmoid()
+        return torch.cat([corners, corners + 8], 2).expand(scores.shape[0], -1, -1), scores
+
+
+def test_unfiltered_squeezing_and_merged_classes_without_nms(tmp_path):
+    grid = Grid(Resizing(64, 0, 64, square=True, antialias=False)).eval()
+    onnx.save(onnx_model(grid), file := tmp_path / "grid.onnx")
+    noise = np.random.default_rng(0).integers(256, size=(200, 900, 3), dtype=np.uint8)
+    assert min(assert_same(file, partial(detect_image, grid), [noise[:, :150], noise])) > 5
+    assert set(detect_image(grid, noise).pred_classes.tolist()) == {0, 1}
+
+
+def test_code_that_would_fix_the_size_is_refused():
+    with pytest.raises(torch.onnx.OnnxExporterError, match="constant"):
+        onnx_model(Grid(Resizing(64, 10**5, 64, multiple=8), count=int).eval())
 
 
 def test_mistakes_are_named_and_write_nothing(tmp_path):

@@ -79,6 +79,14 @@ def test_for_scoring_gives_what_eval_only_scores(model, scenes, tmp_path):
     assert "--threshold" in error_of("predict", model, scenes.test, *both)
 
 
+def test_for_scoring_takes_the_split_that_is_scored(scenes, tmp_path):
+    for split, record in zip(("train", "val"), load_dataset(scenes.test).records, strict=False):
+        (folder := tmp_path / "set" / split).mkdir(parents=True)
+        shutil.copy(record["file_name"], folder)
+    rows = predicted("demo-yolo", tmp_path / "set", tmp_path / "out", "--for-scoring")
+    assert {Path(row["file_name"]).parent.name for row in rows} == {"val"}
+
+
 @pytest.mark.parametrize("name", ["demo-yolo", "demo-ssd"])
 def test_an_images_result_does_not_depend_on_its_batch(name, scenes, tmp_path):
     for index, record in enumerate(load_dataset(scenes.source).records[:6]):
