@@ -69,4 +69,4 @@ class Predictor:
                 f"An image must be [height, width, 3] uint8 RGB, not {list(image.shape)} "
                 f"{image.dtype}. Convert it, or give its file."
             )
-        return detect_image(self.detector, np.ascontiguousarray(image))
+        return detect_image(self.detector, image)

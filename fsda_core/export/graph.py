@@ -14,7 +14,7 @@ from typing import Any
 import onnx
 import torch
 from onnx import compose, parser
-from onnxscript import opset18 as op
+from onnxscript import opset18
 from torch import Tensor, nn
 from torch.export import Dim
 from torch.onnx import OnnxExporterError
@@ -24,6 +24,8 @@ from ..inference.batching import detect_tiles
 from ..inference.selection import Detections
 from ..inference.tiles import Layout, cut, join
 from ..modeling import Detector
+
+op: Any = opset18  # its own annotations do not take a constant for an input
 
 # One tile at a time, so that memory grows only with the frame's own pixels. A node of the domain
 # `step` stands for the graph of that name.

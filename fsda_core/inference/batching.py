@@ -63,8 +63,9 @@ def detect(
     budget = batch_pixels(detector.device)
     waiting: list[tuple[Tensor, Layout]] = []
     for image in images:
-        pixels = image if isinstance(image, Tensor) else torch.tensor(image).permute(2, 0, 1)
-        waiting.append(cut(pixels, resizing or detector.resizing))
+        if not isinstance(image, Tensor):
+            image = torch.from_numpy(image.copy()).permute(2, 0, 1)  # it may be a flipped view
+        waiting.append(cut(image, resizing or detector.resizing))
         if sum(tiles[:, 0].numel() for tiles, _ in waiting) >= budget:
             yield from _detect_together(detector, waiting, budget)
             waiting = []

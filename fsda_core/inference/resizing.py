@@ -15,6 +15,7 @@ from torch.nn import functional as F
 # its objects would be this many times smaller than in an image of the training images' shape.
 _STRIP_ASPECT, _STRIP_SHRINKING = 4, 2.5
 _MOST_STRIP_ZOOM = 2
+_LONGEST_STRIP = 256  # in tiles' sides, which bounds the memory
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,8 @@ class Resizing:
         whole = torch.full_like(own, self.side) if self.square else self._fitted(own)
         short, long = own.double().min(), own.double().max()
         # Each part of a strip that has the training images' shape is scaled as they were.
-        zoom = (self.side / (self.aspect * short)).clamp(max=_MOST_STRIP_ZOOM)
-        cut = _whole_pixels((own * zoom).round())
+        zoom = self.side / (self.aspect * short).maximum(long / _LONGEST_STRIP)
+        cut = _whole_pixels((own * zoom.clamp(max=_MOST_STRIP_ZOOM)).round())
         if self.square:
             cut = torch.where(own == own.min(), self.side, cut)
         is_strip = (long > _STRIP_ASPECT * short) & (cut.max() > _STRIP_SHRINKING * whole.max())
@@ -95,6 +96,10 @@ class Resizing:
 @torch.library.custom_op("fsda::resize", mutates_args=())
 def resize(images: Tensor, size: Tensor, antialias: bool) -> Tensor:
     """Bilinear, from `[N,3,H,W]`. Bytes are rounded after each axis, as by Pillow."""
+    if size.tolist() == list(images.shape[2:]):
+        return images.clone()
+    if images.dtype == torch.uint8 and not images.is_cpu:  # which alone filters bytes
+        return resize(images.cpu(), size, antialias).to(images.device)
     return F.interpolate(images, size.tolist(), mode="bilinear", antialias=antialias)
 
 

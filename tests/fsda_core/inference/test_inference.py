@@ -60,6 +60,11 @@ def test_a_model_that_was_trained_on_strips_takes_them_whole():
     assert [x.tolist() for x in resizing.sizes(torch.tensor([100, 4000]))] == [[16, 640], [16, 128]]
 
 
+def test_an_endless_strip_makes_a_bounded_number_of_tiles():
+    size, tile = Resizing(128, 0, 128, square=True).sizes(torch.tensor([1, 10**8]))
+    assert size.tolist() == [128, 256 * 128] and tile.tolist() == [128, 128]
+
+
 def test_sizes_are_detectron2s():
     rng = np.random.default_rng(0)
     for short, long in [(800, 1333), (10**5, 640), (96, 160)]:
