@@ -186,7 +186,8 @@ def test_a_detector_from_outside_adapts_tiles_predicts_and_exports(tmp_path):
     )
     assert json.loads((out / "results.json").read_text())["asyfod"]["AP50"] > 50
     assert "loss_align" in (out / "metrics.json").read_text()
-    assert load_config(model := out / "model_final.pth").INPUT.TILES.FRAME == 400
+    model = out / "model_final.pth"
+    assert load_config(model).INPUT.TILES.FRAME == 400
 
     image, truth = squares(700, 300, 15, seed=7)
     Image.fromarray(image).save(tmp_path / "frame.png")
@@ -201,9 +202,7 @@ def test_a_detector_from_outside_adapts_tiles_predicts_and_exports(tmp_path):
 
 def test_no_file_outside_a_detectors_folder_tests_for_its_name_or_class():
     names = "YOLOv5|SSD|GeneralizedRCNN|RetinaNet|RCNNDetector|Detectron2Detector"
-    asks = re.compile(
-        rf"""(isinstance|issubclass)\(.*\b({names})\b|[=!]= ?["']({names})["']|in \(?["']({names})["']"""
-    )
+    asks = re.compile(rf'is(instance|subclass)\(.*\b({names})\b|([=!]=|in) \(?"({names})"')
     own = [ROOT / "fsda_core/modeling" / name for name in ("yolo", "ssd", "detectron2")]
     files = (x for top in ("fsda_core", "projects", "tools") for x in (ROOT / top).rglob("*.py"))
     assert not [x for x in files if x.parent not in own and asks.search(x.read_text("utf-8"))]

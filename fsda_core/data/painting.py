@@ -2,7 +2,7 @@
 From a plan to its pixels. Shapes: N images of HxW pixels, P pieces on a sheet of each.
 
 This is the one part of augmentation that is written twice: on a CPU, reading each pixel's four
-neighbours by tensor indexing costs more than the network's forward pass.
+neighbours by tensor indexing adds a fifth or more to a step.
 """
 
 from typing import NamedTuple

@@ -16,7 +16,7 @@ from detectron2.engine.launch import _find_free_port
 from asyfod import AsyFOD, AsyFODTrainer
 from fsda_core.data import load_dataset
 from fsda_core.engine import evaluate_checkpoint
-from tests.helpers import TINY_BATCH, as_typed, same_weights, tiny_detector
+from tests.helpers import TINY_BATCH, as_typed, error_of, same_weights, tiny_detector
 
 SCRIPT = Path(__file__).with_name("distributed_script.py")
 
@@ -130,3 +130,15 @@ def test_machines_that_see_different_folders_stop_with_the_reason(start, one_mac
         *(start(out, *flags, "--machine-rank", rank) for rank, out in enumerate(folders)), status=1
     )
     assert all("every machine must see the same" in error for error in errors)
+
+
+def test_a_run_on_the_cpu_joins_over_gloo_though_there_is_a_gpu(monkeypatch):
+    def join(backend, *_):
+        sys.exit(backend)
+
+    for name, value in {"WORLD_SIZE": "2", "RANK": "0", "LOCAL_RANK": "0"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)
+    monkeypatch.setattr(torch.distributed, "init_process_group", join)
+    assert error_of("train", "--eval-only", "MODEL.DEVICE", "cpu") == "gloo"

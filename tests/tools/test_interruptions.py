@@ -108,6 +108,16 @@ def test_a_signal_saves_and_exits(adapt, tmp_path, monkeypatch, capsys, number, 
     assert same_weights(*(tmp_path / name / "model_final.pth" for name in ("whole", "run")))
 
 
+def test_a_fault_while_loading_ends_the_process(adapt, tmp_path):
+    script = "import fsda_core.data.pool as pool; pool.read_image = lambda *_: 1 / 0\n"
+    script += "from fsda_tools.cli import main; main()"
+    arguments = as_typed(*adapt, "--out", tmp_path, "DATALOADER.NUM_WORKERS", 2)
+    result = subprocess.run(
+        [sys.executable, "-c", script, *arguments], capture_output=True, timeout=90
+    )
+    assert result.returncode == 1 and b"ZeroDivisionError" in result.stderr
+
+
 def test_a_detector_that_samples_resumes_exactly_too(scenes, tmp_path, monkeypatch):
     start = faster_rcnn_run(tmp_path).MODEL.WEIGHTS
     command = ["factory", "finetune", scenes.shots, "--detector", start, *QUICK_FACTORY]
@@ -152,7 +162,7 @@ def test_the_factorys_stages_save_and_resume(scenes, tmp_path, monkeypatch, stag
 def test_two_runs_cannot_share_a_folder(adapt, tmp_path, monkeypatch):
     second = []
 
-    def start_another(_):
+    def start_another(*_):
         command = [
             sys.executable,
             "-c",
@@ -171,10 +181,10 @@ def test_two_runs_cannot_share_a_folder(adapt, tmp_path, monkeypatch):
 
 
 def test_a_nan_names_the_step_and_its_images_and_keeps_the_checkpoint(adapt, tmp_path, monkeypatch):
-    def spoil(step, _):
+    def spoil(step, *_):
         step.parameters[0].data.fill_(torch.nan)
 
-    before_call(monkeypatch, TrainingStep, "forward", 4, spoil)
+    before_call(monkeypatch, TrainingStep, "losses", 4, spoil)
     message = ending_of(*adapt, "--out", tmp_path, "SOLVER.CHECKPOINT_PERIOD", 2)
     files = (tmp_path / "source/not_finite.0.txt").read_text().splitlines()
     assert "not finite at step 4" in message and files[0] in message
@@ -190,7 +200,7 @@ def test_a_full_disk_leaves_the_previous_checkpoint_whole(adapt, tmp_path, monke
     before_call(
         monkeypatch,
         TrainingStep,
-        "forward",
+        "losses",
         3,
         lambda *_: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, before[1])),
     )
