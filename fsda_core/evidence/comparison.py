@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import torch
 from detectron2.config import CfgNode
 from detectron2.structures import Instances
-from scipy.special import stdtrit
 
 from ..checkpoint import read_checkpoint
 from ..data import Dataset
@@ -130,5 +130,5 @@ class Comparison:
         if count < 2:
             return Interval(value, None, None)
         error = values[1:].std(ddof=1) * math.sqrt(count / (count - 1))
-        margin = float(stdtrit(count - 1, (1 + CONFIDENCE) / 2) * error)
+        margin = float(scipy.special.stdtrit(count - 1, (1 + CONFIDENCE) / 2) * error)
         return Interval(value, max(value - margin, lowest), min(value + margin, 100))

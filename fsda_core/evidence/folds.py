@@ -6,8 +6,8 @@ from itertools import combinations
 
 import cv2
 import numpy as np
+import scipy
 import torch
-from scipy.sparse.csgraph import connected_components
 from torchvision.ops import box_iou
 
 from ..data import Dataset
@@ -69,7 +69,7 @@ def near_copies(dataset: Dataset) -> list[int]:
     linked = np.eye(len(views), dtype=bool)
     for (i, first), (j, second) in combinations(enumerate(views), 2):
         linked[i, j] = _same_scene(first, second) or _same_scene(first, _mirrored(second))
-    return connected_components(linked, directed=False)[1].tolist()
+    return scipy.sparse.csgraph.connected_components(linked, directed=False)[1].tolist()
 
 
 _View = tuple[np.ndarray, torch.Tensor]  # a grey thumbnail, and the boxes in it

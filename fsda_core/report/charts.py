@@ -3,14 +3,16 @@
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import matplotlib
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure as Canvas
 from matplotlib.rcsetup import cycler
 
 from .page import Figure
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 # Okabe and Ito's, which the colour-blind can tell apart.
 _COLOURS = ["#999999", "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#000000"]
@@ -44,7 +46,9 @@ def scatter_chart(clouds: Mapping[str, np.ndarray], caption: str) -> Figure:
 
 
 @contextmanager
-def _drawing(file: io.BytesIO) -> Iterator[Axes]:
+def _drawing(file: io.BytesIO) -> Iterator["Axes"]:
+    from matplotlib.figure import Figure as Canvas  # slow, and scoring has no use for it
+
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
         canvas = Canvas((3.6, 3.2), layout="constrained")
         yield canvas.subplots()
