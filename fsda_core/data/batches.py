@@ -152,6 +152,8 @@ class Batches:
 
     def _packed(self, name: str, labels: Pieces, kept: Tensor) -> Pieces:
         needed = int(kept.sum(1).max())
+        if self.teacher:  # each process's has its own batch-norm statistics, and so its own boxes
+            needed = max(comm.all_gather(needed))
         if self.steady and needed > self._places[name]:
             self._places[name] = 2 * needed + 8  # so that it seldom grows again
         return labels.packed(kept, max(needed, self._places[name]))

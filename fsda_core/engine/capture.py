@@ -66,7 +66,7 @@ class CapturedStep:
 
     def __call__(self, *inputs: Any) -> Scalars:
         if not self.enabled:
-            return self.function(*tree_map_only(Tensor, self._sent, inputs))
+            return self._run(tree_map_only(Tensor, self._sent, inputs))
         with torch.cuda.device(self.device):
             self._take(inputs)
             self._calls += 1
@@ -103,10 +103,14 @@ class CapturedStep:
             yield
         usual.wait_stream(self._stream)
 
-    def _eager(self) -> Scalars:
-        with self._aside(), warnings.catch_warnings():
+    def _run(self, inputs: Any) -> Scalars:
+        with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "This instance was constructed with capturable")
-            return {name: value.detach() for name, value in self.function(*self._inputs).items()}
+            return {name: value.detach() for name, value in self.function(*inputs).items()}
+
+    def _eager(self) -> Scalars:
+        with self._aside():
+            return self._run(self._inputs)
 
     def _capture(self) -> None:
         generator = torch.cuda.default_generators[torch.cuda.current_device()]
@@ -139,16 +143,22 @@ class CapturedStep:
             for tensor, saved in zip(state, before, strict=True):
                 tensor.copy_(saved)
             torch.cuda.set_rng_state(random_state)
-            return step(), [x.float() - saved for x, saved in zip(state, before, strict=True)]
+            return step(), [x.float() - saved.float() for x, saved in zip(state, before, strict=True)]
 
-        replayed, rehearsed, eager = map(outcome, (self._replay, self._eager, self._eager))
+        replayed = outcome(self._replay)
+        try:
+            rehearsed, eager = outcome(self._eager), outcome(self._eager)
+        except torch.OutOfMemoryError:  # the graph keeps its own
+            self._give_up("needs too much memory to be checked when it is captured")
+        if not self.enabled:
+            return outcome(self._eager)[0]
         noise, gap = (_gap(other, eager) for other in (rehearsed, replayed))
         if not gap <= _TOLERANCE + _NOISE_FACTOR * noise:
             self._give_up(f"gives results {gap:.0%} apart when it is captured")
         return eager[0]
 
     def _give_up(self, reason: str) -> None:
-        self.enabled, self._graph = False, None
+        self.enabled, self._graph, self._values = False, None, torch.empty(0)
         logger.warning(f"{self.name} {reason}. It runs eagerly, which is slower.")
 
 

@@ -15,6 +15,7 @@ from detectron2.engine.launch import _find_free_port
 
 from asyfod import AsyFOD, AsyFODTrainer
 from fsda_core.data import load_dataset
+from fsda_core.data.streets import write_streets
 from fsda_core.engine import evaluate_checkpoint
 from tests.helpers import TINY_BATCH, as_typed, error_of, same_weights, tiny_detector
 
@@ -99,6 +100,16 @@ def test_division_and_alignment_are_those_of_one_process_with_all_instances(one_
     torch.testing.assert_close(
         torch.cat([part["gradient"] for part in parts]) / 2, embeddings.grad, rtol=1e-4, atol=1e-9
     )
+
+
+def test_processes_whose_teachers_disagree_pad_alike(start, tmp_path):
+    images = write_streets(tmp_path, "more", 6, foggy=True, seed=9)
+    low = "MEAN_TEACHER.SCORE_THRESH", 0.03, "MEAN_TEACHER.IGNORE_THRESH", 0.01
+    flags = "--unlabelled", images, "--num-gpus", 2, "SOLVER.EMA.DECAY", 0, *low
+    finish(start(tmp_path / "run", *flags))
+    first, second = ([x["batch"].targets for x in steps] for _, steps in dumps(tmp_path / "run"))
+    assert any(targets.model_labelled.any() for targets in first + second)
+    assert [x.boxes.shape for x in first] == [x.boxes.shape for x in second]
 
 
 def test_sharded_evaluation_equals_unsharded(one_machine, scenes, tmp_path):
