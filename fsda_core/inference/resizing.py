@@ -64,7 +64,7 @@ class Resizing:
         return self.side if self.square else self.multiple
 
     def for_scaled_images(self) -> "Resizing":
-        """For images that their caller has scaled, as Detectron2's predictor and loaders do."""
+        """For images that their caller has already scaled, or cropped."""
         return replace(self, long_side=self.side, short_side=0, frame=0)
 
     def sizes(self, own: Tensor) -> tuple[Tensor, Tensor]:

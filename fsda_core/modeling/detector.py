@@ -102,7 +102,9 @@ class Detector(nn.Module, ABC):
         if self.training:
             return self._losses_of(batched_inputs)
         images = (inputs["image"] for inputs in batched_inputs)
-        found = detect(self, images, self.resizing.for_scaled_images())
+        # Detectron2 scales images for a detector, unless they are to be squeezed.
+        resizing = self.resizing if self.resizing.square else self.resizing.for_scaled_images()
+        found = detect(self, images, resizing)
         results = []
         for inputs, boxes in zip(batched_inputs, found, strict=True):
             height, width = boxes.image_size

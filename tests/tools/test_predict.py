@@ -5,10 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from detectron2.engine import DefaultPredictor
 from PIL import Image
 from torchvision.ops import box_convert, box_iou
 
-from fsda_core.checkpoint import load_detector
+from fsda_core.checkpoint import load_config, load_detector
 from fsda_core.data import load_dataset
 from fsda_core.data.images import read_image
 from fsda_core.engine import Predictor
@@ -67,6 +68,8 @@ def test_size_is_a_tiles_side_and_keeps_the_scale(name, scenes, tmp_path):
     assert recall(rows, objects) > 0.7
     assert predicted(model, frame, tmp_path / "160", "--size", 160) == rows
     assert recall(predicted(model, frame, tmp_path / "256", "--size", 256), objects) > 0.7
+    found = DefaultPredictor(load_config(model))(np.asarray(Image.open(frame))[..., ::-1].copy())
+    assert (box_iou(objects, found["instances"].pred_boxes.tensor.cpu()) > 0.5).any(1).sum() > 30
 
 
 @pytest.mark.parametrize("model", ["demo-yolo", "demo-ssd"])
