@@ -52,11 +52,15 @@ class _ShallowTree(TreeBuilder):
         self.depth += 1
         if self.depth > limits.NESTING:
             raise RecursionError
-        return super().start(tag.rpartition("}")[2], attributes)  # without its namespace
+        return super().start(_plain_tag(tag), attributes)
 
     def end(self, tag: str) -> Element:
         self.depth -= 1
-        return super().end(tag.rpartition("}")[2])
+        return super().end(_plain_tag(tag))
+
+
+def _plain_tag(tag: str) -> str:
+    return tag.rpartition("}")[2].lower()  # without its namespace
 
 
 def read_xml(path: Path) -> Element:

@@ -46,7 +46,8 @@ def read_dataset(data: str | Path, role: Role, cfg: CfgNode | None, problems: Pr
     name = str(data)
     if not labels.entries and not problems.errors:
         problems.sum_up(name)
-        raise UserError("\n".join([f"{name} lists no images.", *problems.warnings]))
+        causes, problems.warnings = problems.warnings, []
+        raise UserError("\n".join([f"{name} lists no images.", *causes]))
     used = dict.fromkeys(box.name for entry in labels.entries for box in entry.boxes)
     own_names = list(labels.classes | used)
     if len(own_names) > limits.CLASSES:

@@ -29,14 +29,11 @@ class Findings:
 
     def summary(self) -> dict[str, Any]:
         """`boxes` counts all that are usable, difficult and crowd included."""
-        records, problems = self.dataset.records, self.problems
-        counts = Counter(box["category_id"] for record in records for box in record["annotations"])
+        counts, problems = self.dataset.count(), self.problems
         return {
-            "images": len(records),
-            "boxes": counts.total(),
-            "classes": {
-                name: counts[i] for i, name in enumerate(self.dataset.classes) if counts[i]
-            },
+            "images": len(self.dataset.records),
+            "boxes": sum(counts.values()),
+            "classes": counts,
             "problems": [
                 *(f"error: {e}" for e in problems.errors),
                 *(f"warning: {w}" for w in problems.warnings),

@@ -1,7 +1,7 @@
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,16 +42,18 @@ class Dataset:
     own_classes: Sequence[str] = ()
     other_splits: Sequence[str] = ()
 
-    def box_counts(self) -> dict[str, int]:
-        """How many boxes each class has, crowds aside. Classes with none are left out."""
-        counts = Counter(box["category_id"] for record in self.records for box in objects(record))
+    def count(self, wanted: Callable[[Record], bool] = bool) -> dict[str, int]:
+        """How many of the `wanted` boxes each class has. Classes with none are left out."""
+        boxes = (box for record in self.records for box in record["annotations"])
+        counts = Counter(box["category_id"] for box in filter(wanted, boxes))
         return {name: counts[index] for index, name in enumerate(self.classes) if counts[index]}
 
+    def box_counts(self) -> dict[str, int]:
+        return self.count(lambda box: not box["iscrowd"])
+
     def scored_counts(self) -> dict[str, int]:
-        """The same without the difficult boxes, which are trained on and not scored."""
-        boxes = (box for record in self.records for box in objects(record))
-        counts = Counter(box["category_id"] for box in boxes if not box.get("difficult"))
-        return {name: counts[index] for index, name in enumerate(self.classes) if counts[index]}
+        """Difficult boxes are trained on and not scored."""
+        return self.count(lambda box: not (box["iscrowd"] or box.get("difficult")))
 
     def most_boxes(self) -> int:
         """The number of boxes in the most crowded image."""

@@ -12,8 +12,8 @@ from .image_formats import IMAGE_SUFFIXES, is_image
 
 # Folders of label files, and those beside them that hold the images.
 _IMAGE_FOLDERS = {
-    "labels": ("images", "JPEGImages"),
-    "annotations": ("JPEGImages", "images"),
+    "labels": ("images", "JPEGImages", "Images"),
+    "annotations": ("JPEGImages", "images", "Images"),
     "label_2": ("image_2",),
 }
 _LABEL_FOLDERS = {"images": "labels", "jpegimages": "labels", "image_2": "label_2"}
@@ -32,8 +32,8 @@ def list_files(folder: Path) -> list[Path]:
             continue
         seen.add(real)
         files += [os.path.join(parent, name) for name in names if name[0] != "."]
-    paths = map(Path, sorted(filter(os.path.isfile, files), key=lambda file: file.split(os.sep)))
-    return list(paths)
+    files.sort(key=lambda file: file.split(os.sep))
+    return [Path(file) for file in files if os.path.isfile(file)]
 
 
 def children(folder: Path, pattern: str) -> list[Path]:
@@ -56,8 +56,10 @@ def label_folder_of(image_folder: str) -> str:
     parts = image_folder.split(os.sep)
     for index in reversed(range(len(parts))):
         if name := _LABEL_FOLDERS.get(parts[index].lower()):
-            return os.sep.join([*parts[:index], name, *parts[index + 1 :]])
-    return image_folder
+            capital = parts[index].istitle() and Path(os.sep.join(parts[:index]), name.title())
+            parts[index] = capital.name if capital and capital.is_dir() else name
+            break
+    return os.sep.join(parts)
 
 
 def usual_folders(here: Path, split: str = "") -> list[Path]:

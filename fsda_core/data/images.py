@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
@@ -12,7 +12,7 @@ from PIL import ExifTags, Image, ImageFile
 from tqdm import tqdm
 
 from .. import limits
-from ..errors import UserError, some_of
+from ..errors import UserError
 from . import jpeg
 from .image_formats import PILLOW_FORMATS, TIFF_STARTS
 from .problems import Problems
@@ -34,13 +34,15 @@ QUARTER_TURNS = (5, 6, 7, 8)
 _PART = 100
 
 
-def inspect_image(path: str, rule: PixelRule) -> dict[str, Any]:
+def inspect_image(path: str, rule: PixelRule, problems: Problems | None = None) -> dict[str, Any]:
     """The start of a record, from the header. `turned` is its EXIF orientation, if that acts."""
     record: dict[str, Any] = {"file_name": path}
     with _opened(path, rule) as image:
         size, orientation = image.size, _orientation(image)
         if image.needs_rule if isinstance(image, Tiff) else is_deep(image, path):
             record["pixels"] = rule
+        if problems and not isinstance(image, Tiff) and (oddity := _oddity(image)):
+            problems.tally(oddity, path)
     if size[0] * size[1] > limits.IMAGE_PIXELS:
         raise _too_large(path)
     width, height = size[::-1] if orientation in QUARTER_TURNS else size
@@ -77,20 +79,16 @@ def raw_picture(record: dict[str, Any]) -> RawPicture:
 def readable(records: Sequence[dict[str, Any]], problems: Problems) -> list[dict[str, Any]]:
     """Decode every image, and return the records of those that are sound."""
 
-    def check(record: dict[str, Any]) -> UserError | str:
+    def fault(record: dict[str, Any]) -> str | None:
         try:
             read_image(record, scale=0)
-            with _opened(record["file_name"], record.get("pixels", PixelRule())) as image:
-                return _oddity(image)
         except UserError as error:
-            return UserError(str(error))  # without the traceback, which holds on to the pixels
+            return str(error)
+        return None
 
-    found = list(zip(records, for_each_image(check, records, "decoding images"), strict=True))
-    problems.errors += [str(result) for _, result in found if isinstance(result, UserError)]
-    for oddity in sorted({result for _, result in found if result and isinstance(result, str)}):
-        files = [record["file_name"] for record, result in found if result == oddity]
-        problems.warnings.append(f"{len(files)} images {oddity}: {some_of(files, 3)}.")
-    return [record for record, result in found if isinstance(result, str)]
+    faults = for_each_image(fault, records, "decoding images")
+    problems.errors += filter(None, faults)
+    return [record for record, found in zip(records, faults, strict=True) if not found]
 
 
 def require_readable(records: Sequence[dict[str, Any]]) -> None:
@@ -123,14 +121,12 @@ def _decoded(file: ImageFile.ImageFile, scale: float) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _oddity(image: Tiff | ImageFile.ImageFile) -> str:
-    if isinstance(image, Tiff):
-        return ""
+def _oddity(image: ImageFile.ImageFile) -> str:
     if jpeg.lacks_end_marker(image):
-        return "lack JPEG's end marker, but have all their pixels"
+        return "{} images lack JPEG's end marker. They are read if no pixels are missing"
     # The further frames of an MPO are previews and depth maps, and those of a PSD its layers.
     if image.format not in ("MPO", "PSD") and getattr(image, "is_animated", False):
-        return "are animations, of which only the first frame is read"
+        return "{} images are animations, of which only the first frame is read"
     return ""
 
 
@@ -138,7 +134,9 @@ def _orientation(image: Tiff | Image.Image) -> int:
     if isinstance(image, Tiff):
         return image.orientation
     # A PNG's own method decodes the whole file to look for more, too slow for checking a set.
-    return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+    with suppress(SyntaxError):  # Pillow's word for damaged EXIF data, which viewers pass over
+        return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+    return 1
 
 
 def _too_large(path: str) -> UserError:

@@ -17,7 +17,7 @@ _HEADER_BYTES = 2**16
 _PNG_BIT_DEPTH = 24  # its offset in the file
 _JPEG2000_BIT_DEPTH = re.compile(rb"\xff\x4f\xff\x51.{38}(.)", re.DOTALL)  # less one, and a sign
 _WHITES = tuple(2**bits - 1 for bits in (8, 10, 12, 14, 16))
-_USUAL_NO_DATA = (-9999, -32767, -32768)
+_USUAL_NO_DATA = re.compile(r"-(9{3,}|3276[78]|214748364[78])")  # the whole part
 _BEYOND_DATA = 1e30  # float32's limits also mark gaps
 
 
@@ -106,7 +106,7 @@ def without_no_data(values: np.ndarray, declared: float | None = None) -> np.nda
     with np.errstate(over="ignore"):  # the marks may not fit the values' type
         gaps = ~(np.abs(values) < _BEYOND_DATA) | (values == declared)
     # The lowest value would be black anyway, so a wrong guess costs only its place in the range.
-    if (lowest := values.min(where=~gaps, initial=0).item()) in _USUAL_NO_DATA:
+    if _USUAL_NO_DATA.fullmatch(str(int(lowest := values.min(where=~gaps, initial=0)))):
         gaps |= values == lowest
     if not gaps.any():
         return values

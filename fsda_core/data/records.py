@@ -24,7 +24,7 @@ def make_records(
     sized: list[tuple[Record, tuple[float, float]]] = []
     for position, (entry, file) in enumerate(pairs, start=1):
         with problems.at(file):
-            record = inspect_image(file, rule)
+            record = inspect_image(file, rule, problems)
             record["image_id"] = position if entry.image_id is None else entry.image_id
             record["annotations"] = boxes = []
             for own, (x0, y0, x1, y1), crowd, difficult, fractional in entry.boxes:

@@ -15,7 +15,9 @@ from .problems import Problems
 Item = TypeVar("Item")
 
 _OPTIONS = ("images", "split", "fog")
-_SPLIT = re.compile(r"(trainval|train|val|test)(?:ing|id|idation)?(?:\d{4})?", re.IGNORECASE)
+_SPLIT = re.compile(
+    r"e?(trainval|train|val|test)(?:ing|id|idation|uation)?(?:\d{4})?", re.IGNORECASE
+)
 
 
 class Role(Enum):
@@ -64,6 +66,11 @@ class Request:
         split, fog = options.get("split", ""), options.get("fog", "")
         return cls(path.absolute(), role, images, split, fog, problems)
 
+    @property
+    def divides(self) -> bool:
+        """Whether it asks for one split rather than all."""
+        return bool(self.split) or self.role in _USUAL_SPLITS
+
     def choose_splits(self, available: Collection[str]) -> list[str]:
         """Those that the option or the role asks for."""
         kinds = (split_kind(self.split),) if self.split else _USUAL_SPLITS.get(self.role)
@@ -88,7 +95,7 @@ class Request:
         outside = [item for item, name in splits.items() if not name]
         # One folder called `train` among others does not divide a set, but is never a test set.
         undivided = outside and len(names) == 1 and not self._would_leak(names)
-        if not names or (not self.split and (undivided or self.role not in _USUAL_SPLITS)):
+        if not (names and self.divides) or (undivided and not self.split):
             return list(splits)
         chosen = self.choose_splits(names)
         for item in () if self.split else outside:

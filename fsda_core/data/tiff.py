@@ -38,7 +38,10 @@ class Tiff:
         self.channels = math.prod(size for axis, size in axes if axis in "CS")
         self.planes = len(self.series) * math.prod(n for axis, n in axes if axis not in "CSYX")
         self.colours = _COLOURS.get(page.photometric, 1)
-        has_alpha = tuple(page.extrasamples) in _ALPHAS
+        self.extras = tuple(page.extrasamples)
+        if page.photometric == PHOTOMETRIC.RGB and page.samplesperpixel == 4 and not self.extras:
+            self.extras = (EXTRASAMPLE.UNASSALPHA,)  # which OpenCV does not declare
+        has_alpha = self.extras in _ALPHAS
         self.is_picture = self.channels == page.samplesperpixel == self.colours + has_alpha
         self._require_choices()
         # Writers also declare a fourth band, such as infrared, as alpha. A choice overrules that.
@@ -58,10 +61,10 @@ class Tiff:
             chosen = range(number := int(self.rule.plane), number + 1)
         planes = [self._shades(values[index], index) for index in chosen]
         values = np.fmax.reduce(planes) if planes[1:] else planes[0]
-        if not self.is_picture or not self.page.extrasamples:
+        if not self.is_picture or not self.extras:
             return RawPicture(values, None, self.orientation)
         values, opacity = values[..., :-1], opacity_of(values[..., -1:])
-        if opacity is not None and self.page.extrasamples[0] == EXTRASAMPLE.ASSOCALPHA:
+        if opacity is not None and self.extras[0] == EXTRASAMPLE.ASSOCALPHA:
             unmixed = values / np.where(opacity > 0, opacity, 1)
             values = (
                 unmixed.round().clip(0, 255).astype(np.uint8) if values.itemsize == 1 else unmixed
@@ -119,7 +122,7 @@ class Tiff:
             colours = np.asarray(Image.frombytes(_MODES[kind], self.size, data).convert("RGB"))
         else:
             colours = self._intensities(colours)
-        return np.dstack([colours, values[..., -1]]) if self.page.extrasamples else colours
+        return np.dstack([colours, values[..., -1]]) if self.extras else colours
 
     def _intensities(self, values: np.ndarray) -> np.ndarray:
         if isinstance(bits := self.page.bitspersample, tuple):
@@ -127,7 +130,9 @@ class Tiff:
         white = 2**bits - 1 if values.dtype.kind in "ub" else 1
         if bits < 8:
             values, white = (values * (255 / white)).round().astype(np.uint8), 255
-        declared = self.page.tags.valueof("GDAL_NODATA", "").replace(",", ".").strip()
+        declared = (
+            self.page.tags.valueof("GDAL_NODATA", "").replace(",", ".").replace("None", "").strip()
+        )
         values = np.abs(values) if values.dtype.kind == "c" else values
         values = without_no_data(values, float(declared) if declared else None)
         return white - values if self.page.photometric == PHOTOMETRIC.MINISWHITE else values

@@ -90,6 +90,29 @@ def test_postscript_and_companions_are_not_images(tmp_path, check, monkeypatch):
     assert [text for text in summary["problems"] if "error" in text and "c.jpg" in text]
 
 
+def test_predict_names_what_check_does(tmp_path, caplog):
+    (images := tmp_path / "images").mkdir()
+    Image.fromarray(PICTURE).save(
+        images / "a.gif", append_images=[Image.fromarray(NOISE)], save_all=True
+    )
+    Image.fromarray(NOISE).save(file := io.BytesIO(), "JPEG")
+    (images / "b.jpg").write_bytes(file.getvalue()[:-2])
+    fsda("predict", "demo-yolo", images, "--out", tmp_path / "out")
+    assert "1 images are animations" in caplog.text
+    assert "1 images lack JPEG's end marker" in caplog.text
+
+
+def test_the_alpha_that_opencv_does_not_declare(tmp_path, seen):
+    cv2.imwrite(tmp_path / "a.tif", np.dstack([PICTURE[..., ::-1], ALPHA]))
+    np.testing.assert_allclose(seen(), on_white(PICTURE), atol=1)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.webp"])
+def test_damaged_exif_data_does_not_spoil_an_image(tmp_path, seen, name):
+    Image.fromarray(PICTURE).save(tmp_path / name, exif=b"Exif\0\0not a header", lossless=True)
+    np.testing.assert_array_equal(seen(), PICTURE)
+
+
 def test_an_animation_is_named(tmp_path, check):
     frames = [Image.fromarray(PICTURE), Image.fromarray(NOISE)]
     for name in ("a.gif", "b.webp", "c.mpo"):
@@ -192,7 +215,7 @@ def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(tmp_path, check, options):
     summary = check()
     assert summary["images"] == 3
     (warning,) = summary["problems"]
-    assert warning.startswith("warning: 2 images lack JPEG's end marker")
+    assert warning.startswith("warning: ") and "2 images lack JPEG's end marker" in warning
     for record in load_dataset(tmp_path).records:
         np.testing.assert_array_equal(read_image(record), whole)
 
@@ -275,6 +298,7 @@ def test_a_stack_with_a_colour_table_needs_a_plane(tmp_path, check, seen):
         *(("f4", -9999, True), ("f4", 1e20, True), ("u2", 65535, True), ("i2", -1000, True)),
         *(("f4", np.nan, True), ("f4", np.finfo("f4").min, False), ("f8", -np.inf, False)),
         *(("f4", -9999, False), ("i2", -32768, False)),
+        *(("f4", -99999, False), ("f4", -9999.9, False), ("i4", -(2**31), False)),
     ],
 )
 def test_no_data_is_black_and_stays_out_of_the_range(tmp_path, seen, dtype, mark, declared):

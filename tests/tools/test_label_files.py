@@ -258,6 +258,8 @@ def test_label_studio_uses_one_annotation_and_names_what_it_leaves(check):
         "image\tlabel\tx\ty\twidth\theight\na.png\tcar\t20\t20\t40\t10\nb.png",
         'Boxes\n\nimage, class, x_center, y_center, w, h\n"a.png", "car", 40, 25, 40, 10\nb.png',
         "image_name,label_name,bbox_x,bbox_y,bbox_width,bbox_height\na.png,car,20,20,40,10\nb.png",
+        "name,class,xmin,ymin,xmax,ymax\na.png,car,20,20,60,30\nb.png",
+        "Frame,Label,xmin,xmax,ymin,ymax\na.png,car,20,60,20,30\nb.png",
     ],
 )
 def test_csv_files(check, text):
@@ -370,7 +372,10 @@ POSE = f"{ROW} .3 .45 .5 .45 .3 .55 .5 .55"
         (POSE, "", "could be either"),
         (f"{POSE}\n{ROW} .3 .45 .5 .45 .3 .55 .9 .9", "", "could be either"),
         (f"{ROW} .3 .45 2 0 0 0", "", "could be either"),
+        (f"{ROW} .3 .45 .93 .5 .45 .88", "", "could be either"),
         (f"{ROW} 0.9", "", "confidence 0.9"),
+        (f"{ROW} 0.9 7", "", "confidence 0.9"),
+        (f"{ROW}  # parked", "", BOX),
     ],
 )
 def test_yolo_rows_with_more_columns(check, row, setting, expected):
@@ -390,6 +395,8 @@ INDEXES = [
         "Validation.txt": "data/images/val/b.png",
     },
     {"classes.txt": "car\nbus"},
+    {"classes.txt": "// two\ncar  # or van\nbus"},
+    {"data.yaml": "train: images/train\neval: images/val\nnames: [car, bus]"},
 ]
 
 
@@ -406,6 +413,115 @@ def test_splits_however_they_are_spelt(check, index):
     ):
         report = check(*arguments)
         assert (report["classes"], report["problems"]) == (classes, "")
+
+
+def assert_divided(check, data="."):
+    for role, classes in (("source", {"car": 1}), ("test", {"bus": 1})):
+        report = check(data, "--as", role)
+        assert (report["images"], report["classes"], report["problems"]) == (1, classes, "")
+
+
+@pytest.mark.parametrize(
+    "folders", [("training_set", "test_set"), ("Drone-train", "Drone-val"), ("train", "valdata")]
+)
+def test_folders_whose_names_end_in_a_split(check, folders):
+    labelled(f"{folders[0]}/a.png")
+    labelled(f"{folders[1]}/b.png", row=f"1{ROW[1:]}")
+    write({"names.yaml": "names: [car, bus]"})
+    assert_divided(check)
+    assert_divided(check, "names.yaml")
+
+
+def test_one_such_folder_is_no_split(check):
+    labelled("night_train/a.png", "day/b.png")
+    write({"classes.txt": "car"})
+    assert check(".", "--as", "test")["images"] == 2
+
+
+KITTI = "{} 0 0 0 20 20 60 30 1 1 1 1 1 1 1"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"labels/a.txt": ROW, "labels/b.txt": f"1{ROW[1:]}", "classes.txt": "car\nbus"}
+        | {"train.txt": "C:\\set\\images\\a.png", "val.txt": "./images/b.png"},
+        {"Annotations/a.xml": voc("car"), "Annotations/b.xml": voc("bus")}
+        | {"ImageSets/Main/train.txt": "a", "ImageSets/Main/test.txt": "b"},
+        {"labels/a.txt": KITTI.format("car"), "labels/b.txt": KITTI.format("bus")}
+        | {"ImageSets/train.txt": "a", "ImageSets/val.txt": "b"},
+    ],
+)
+def test_lists_divide_a_folder_and_the_one_around_it(check, files):
+    images("inner/images/a.png", "inner/images/b.png")
+    write({f"inner/{name}": text for name, text in files.items()})
+    assert_divided(check)
+    assert_divided(check, "inner")
+    assert check(".")["images"] == 2
+
+
+def test_lists_that_leave_a_label_out_or_open(check):
+    labelled("a.png", "b.png", "c.png")
+    write({"classes.txt": "car", "train.txt": "a.png", "val.txt": "b.png"})
+    assert "1 label files that are in no list (c)" in check(".", "--as", "test")["problems"]
+    labelled("more/b.png")
+    assert "several label files called b" in check(".", "--as", "test")["problems"]
+
+
+def test_cvats_darknet_export_calls_any_task_train(check):
+    labelled("obj_train_data/a.png")
+    write({"obj.data": "train = data/train.txt\nnames = data/obj.names", "obj.names": "car"})
+    write({"train.txt": "data/obj_train_data/a.png"})
+    report = check(".", "--as", "test")
+    assert (report["boxes"], report["problems"]) == (1, "")
+
+
+def test_folders_with_capitals():
+    images("Images/a.png")
+    write({"Labels/a.txt": ROW, "data.yaml": "train: Images\nnames: [car]"})
+    assert converted("data.yaml") == converted("Images") == cars("Images/a.png")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        voc("car").replace("object>", "Object>"),
+        voc("car")
+        .replace("<object>", "<objects><object>")
+        .replace("</obj", "</object></obj")
+        .replace("t></ann", "ts></ann"),
+    ],
+)
+def test_voc_objects_wherever_they_are(text):
+    images("a.png")
+    write({"a.xml": text})
+    assert converted(".") == cars("a.png")
+
+
+def test_a_voc_object_with_two_boxes():
+    images("a.png")
+    other = "<bndbox><xmin>1</xmin><ymin>2</ymin><xmax>4</xmax><ymax>6</ymax></bndbox>"
+    write({"a.xml": voc("car", extra=other)})
+    assert converted(".") == {"a.png": [["car", *BOX], ["car", 1, 2, 3, 4]]}
+
+
+def test_json_min_has_a_row_for_each_annotation_and_for_each_open_task(check):
+    images("a.png", "b.png")
+    rows = [
+        {"image": "a.png", "annotation_id": x, "updated_at": day, "label": [region(x=x)["value"]]}
+        for x, day in ((20, "2024-02-01"), (21, "2024-01-01"))
+    ]
+    write({"export.json": [{"image": "b.png"}, *rows]})
+    assert converted("export.json") == cars("a.png")
+    assert "never submitted (b.png)" in check("export.json")["problems"]
+
+
+def test_a_coco_class_without_boxes_stays_apart_from_its_twin():
+    images("a.png")
+    content = coco("a.png")
+    content["categories"].append({"id": 2, "name": "Car"})
+    write({"l.json": content, "map.yaml": "Car: null"})
+    assert converted("--class-map", "map.yaml", "l.json") == cars("a.png")
 
 
 def test_a_folder_of_exports_has_splits_and_convert_says_which_it_leaves(check, caplog):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,15 +12,16 @@ from ...parsing import read_json, read_xml
 from ..entries import Entry, Labels
 from ..folders import children, label_folder_of, list_files
 from ..image_formats import is_image
-from ..request import Request, Role, split_kind
+from ..request import Request, Role
 from . import cityscapes, label_studio, tables, voc, yolo_index
 from .coco import read_coco
 from .cvat import read_cvat
 from .kitti import read_kitti
 from .labelme import read_labelme
 from .sniffing import KITTI, LABELME, VOC, WHOLE_SET, YOLO, format_of, label_files
+from .splits import in_lists, splits_by_name
 from .yolo import read_yolo_folder
-from .yolo_names import NAME_FILES, data_yamls
+from .yolo_names import NAME_FILES, data_yamls, read_settings
 
 IMAGES = "images"
 _FOR_EACH_IMAGE: dict[str, Callable[[Request, Iterable[Path], Path], Labels]] = {
@@ -45,11 +46,15 @@ def read_labels(request: Request) -> Labels:
 def _read_file(request: Request, path: Path) -> Labels:
     suffix = path.suffix.lower()
     if is_image(path):
-        return _images(request, [path])
+        return _images(request, path.parent, [path])
     if path.name.endswith(cityscapes.SUFFIX) and (place := cityscapes.locate(path)):
         return cityscapes.read_cityscapes(request, *place)
     if suffix in (".yaml", ".yml"):
-        return yolo_index.read_data_yaml(request, path)
+        if not (legend := read_settings(path)):
+            raise UserError(f"{path} is not a YOLO data.yaml: it has neither 'names' nor 'nc'.")
+        if not yolo_index.stated_splits(legend):
+            return _read_folder(request, path.parent)
+        return yolo_index.read_splits(request, path, legend)
     if suffix == ".data":
         return yolo_index.read_darknet(request, path)
     if suffix in tables.SUFFIXES:
@@ -85,10 +90,10 @@ def _read_folder(request: Request, folder: Path) -> Labels:
     files = _input_files(folder)
     images = list(filter(is_image, files))
     if request.role is Role.IMAGES and images and not (request.split and _indexes(folder)):
-        return _images(request, _in_splits(request, folder, files))
+        return _images(request, folder, files)
     found, unread = label_files(folder, files)
 
-    if lists := voc.split_lists(folder):
+    if (lists := voc.split_lists(folder)) and (VOC in found.values() or not found):
         _name_unread(request, [*unread, *(f for f, format in found.items() if format != VOC)])
         return voc.read_voc_lists(request, folder, [lists[s] for s in request.choose_splits(lists)])
     if indexes := _indexes(folder):
@@ -100,37 +105,28 @@ def _read_folder(request: Request, folder: Path) -> Labels:
     if root != folder:
         found = label_files(root, list_files(root))[0]
     if not found:
-        return _images(request, _in_splits(request, folder, files))
+        return _images(request, folder, files)
     _name_unread(request, unread)
     whole_sets = {file for file, format in found.items() if format == WHOLE_SET}
-    chosen = _in_splits(request, root, found, whole_sets)
+    chosen = request.choose_among(splits_by_name(request, root, found, whole_sets))
     examples = {file if file in whole_sets else found[file]: file for file in reversed(chosen)}
     _require_one(root, sorted(examples.values()))
     if chosen[0] in whole_sets:
         labels = _read_file(request, chosen[0])
         return replace(labels, other_images=[]) if all(request.splits.values()) else labels
-    labels = _FOR_EACH_IMAGE[found[chosen[0]]](request, chosen, root)
+    listed = in_lists(request, files, chosen) if request.divides and not request.splits else chosen
+    labels = _FOR_EACH_IMAGE[found[chosen[0]]](request, listed, root)
+    if len(listed) < len(chosen):
+        return labels  # the images beside them are another split's
     if request.splits:
-        images = [file for file in images if request.splits.get(_split_of(request, folder, file))]
+        splits = splits_by_name(request, folder, images)
+        images = [file for file in images if request.splits.get(splits[file])]
     return replace(labels, other_images=list(map(str, images)))
 
 
 def _indexes(folder: Path) -> list[Path]:
     yamls = [legend.file for legend in data_yamls(folder) if yolo_index.stated_splits(legend)]
     return yamls or children(folder, r".*\.data")
-
-
-def _in_splits(
-    request: Request, folder: Path, files: Iterable[Path], whole_sets: Collection[Path] = ()
-) -> list[Path]:
-    return request.choose_among({f: _split_of(request, folder, f, f in whole_sets) for f in files})
-
-
-def _split_of(request: Request, folder: Path, file: Path, by_name: bool = False) -> str:
-    """A subfolder such as `val`, or a word in a name such as `instances_val2017.json`."""
-    words = [*file.parts[len(folder.parts) : -1], *(re.findall(r"[^_.-]+", file.stem) * by_name)]
-    asked = [word for word in words if word.lower() == request.split.lower()]
-    return next(iter(asked or filter(split_kind, words)), "")
 
 
 def _name_unread(request: Request, files: Iterable[Path]) -> None:
@@ -152,7 +148,8 @@ def _input_files(folder: Path) -> list[Path]:
     return [file for file in files if ours.isdisjoint(file.parents)] if ours else files
 
 
-def _images(request: Request, files: Sequence[Path]) -> Labels:
+def _images(request: Request, folder: Path, files: Sequence[Path]) -> Labels:
+    files = request.choose_among(splits_by_name(request, folder, files))
     images = {file: None for file in files if is_image(file)}
     if not images:
         raise UserError(f"{request.path} holds no images, and no labels that fsda reads.")

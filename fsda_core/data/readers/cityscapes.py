@@ -13,7 +13,7 @@ from ..entries import Box, Entry, Labels
 from ..folders import children, list_files
 from ..request import Request
 from .per_image import read_each
-from .values import number, point_bounds
+from .values import point_bounds, stated_size
 
 FORMAT = "Cityscapes"
 CLASSES = ("person", "rider", "car", "truck", "bus", "train", "motorcycle", "bicycle")
@@ -49,9 +49,7 @@ def read_cityscapes(request: Request, root: Path, top: str, rest: Path) -> Label
 
     def read(file: Path) -> Entry:
         content = read_json(file)
-        entry = Entry(
-            size=(number(content.get("imgWidth") or 0), number(content.get("imgHeight") or 0))
-        )
+        entry = Entry(size=stated_size(content.get("imgWidth"), content.get("imgHeight")))
         for index, item in enumerate(content["objects"]):
             with request.problems.at(f"{file}, objects[{index}]"):
                 name = (label := class_key(item["label"])).removesuffix("group")

@@ -12,12 +12,13 @@ from ..classes import class_key
 from ..entries import Box, Entry, Labels
 from ..folders import usual_folders
 from ..request import Request
-from .values import class_name, flag, number, turned
+from .values import class_name, flag, number, stated_size, turned
 
 FORMAT = "COCO"
 
 
 def read_coco(request: Request, path: Path, content: dict[str, Any]) -> Labels:
+    content = {key.lower(): value for key, value in content.items()}
     sections = {key: content.get(key) or [] for key in ("images", "categories", "annotations")}
     for key, section in sections.items():
         if not isinstance(section, list):
@@ -32,16 +33,18 @@ def read_coco(request: Request, path: Path, content: dict[str, Any]) -> Labels:
                 raise ValueError(f"another image has the id {item['id']!r}")
             if not isinstance(item["file_name"], str):
                 raise ValueError('"file_name" must be text')
-            size = number(item.get("width") or 0), number(item.get("height") or 0)
+            size = stated_size(item.get("width"), item.get("height"))
             images[_id(item["id"])] = Entry(item["file_name"], size=size, image_id=item["id"])
 
     names: dict[str, str] = {}
     own_ids: dict[str, int | str] = {}
+    groups = set()
     for position, item in enumerate(sections["categories"]):
         with request.problems.at(f"{path}, categories[{position}]"):
             if (key := _id(item["id"])) in names:
                 raise ValueError(f"another category has the id {item['id']!r}")
             names[key], own_ids[key] = class_name(item["name"]), item["id"]
+            groups.add(str(item.get("supercategory")))
 
     info = content.get("info")
     label_studio = isinstance(info, dict) and info.get("contributor") == "Label Studio"
@@ -61,11 +64,12 @@ def read_coco(request: Request, path: Path, content: dict[str, Any]) -> Labels:
             images[image].boxes.append(box)
             used.add(category)
 
-    # Exporters may list a name twice, as a group and as a class: answer with the id that has boxes.
-    spellings = {names[key] for key in used}
-    taken = set(map(class_key, spellings))
+    # Roboflow lists a name twice, as a group and as a class: answer with the id that has boxes.
+    taken = {class_key(names[key]) for key in used}
     names = {
-        k: name for k, name in names.items() if name in spellings or class_key(name) not in taken
+        key: name
+        for key, name in names.items()
+        if key in used or not (name in groups and class_key(name) in taken)
     }
     classes: dict[str, int | str | None] = dict.fromkeys(names.values())
     classes |= {names[key]: own_ids[key] for key in sorted(names, key=used.__contains__)}

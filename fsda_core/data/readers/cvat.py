@@ -11,7 +11,7 @@ from ... import limits
 from ..entries import Box, Entry, Labels
 from ..folders import usual_folders
 from ..request import Request
-from .values import NO_AREA, centred, class_name, flag, number, point_bounds, turned
+from .values import NO_AREA, centred, class_name, flag, number, point_bounds, stated_size, turned
 
 Size = tuple[float, float]
 
@@ -57,7 +57,7 @@ def read_cvat(request: Request, path: Path, tree: Element) -> Labels:
         place = f"{path}, {item.tag} {item.get('name') or item.get('id')}"
         if item.tag == "image":
             with problems.at(place):
-                size = number(item.get("width") or 0), number(item.get("height") or 0)
+                size = stated_size(item.get("width"), item.get("height"))
                 entry = entry_for(item, item.attrib["name"], size)
                 for index, shape in enumerate(item, start=1):
                     with problems.at(f"{place}, shape {index}"):
@@ -95,8 +95,7 @@ def _frames(tasks: Sequence[Element], subsets: dict[Element, str]) -> Iterator[t
 def _frame_size(parent: Element | None) -> Size:
     if parent is None:
         return 0, 0
-    width, height = (parent.findtext(f".//original_size/{side}") for side in ("width", "height"))
-    return number(width or 0), number(height or 0)
+    return stated_size(*(parent.findtext(f".//original_size/{s}") for s in ("width", "height")))
 
 
 def _corners(shape: Element) -> Sequence[float] | None:

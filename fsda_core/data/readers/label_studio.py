@@ -11,37 +11,44 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from ..entries import Box, Entry, Labels
 from ..folders import image_stem, usual_folders
 from ..request import Request, Role
-from .values import NO_AREA, centred, class_name, number, point_bounds, turned
+from .values import NO_AREA, centred, class_name, number, point_bounds, stated_size, turned
 
 Item = dict[str, Any]
+_TASK = {"id", "annotations"}
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 
 
 def is_export(content: Any) -> bool:
-    first = content[0] if isinstance(content, list) and content else content
-    keys = first.keys() if isinstance(first, dict) else set()
-    return keys >= {"data", "annotations"} or "annotation_id" in keys or keys >= {"data", "id"}
+    return any(
+        isinstance(task, dict) and ("annotation_id" in task or ("data" in task and _TASK & {*task}))
+        for task in (content if isinstance(content, list) else [content])
+    )
 
 
 def read_label_studio(request: Request, path: Path, content: Any) -> Labels:
-    entries, problems = [], request.problems
-    for position, task in enumerate(content if isinstance(content, list) else [content]):
-        with problems.at(place := f"{path}, task {position + 1}"):
-            name = _image_name(task.get("data", task))
-            entry = Entry(name, alias=_UPLOAD_PREFIX.sub("", name))
-            if (
-                results := _results(request, task, name)
-            ) is None and request.role is not Role.IMAGES:
-                problems.tally("left out {} tasks that were skipped or never submitted", name)
-                continue
-            entries.append(entry)
-            # A region's shape, its labels and its other answers may be results with one id.
-            regions = defaultdict(list)
-            for index, result in enumerate(results or ()):
+    problems, annotations = request.problems, defaultdict[str, list[Item]](list)
+    for position, task in enumerate(content if isinstance(content, list) else [content], start=1):
+        with problems.at(f"{path}, task {position}"):
+            annotations[_image_name(task.get("data", task))] += _submitted(task)
+
+    entries = []
+    for name, done in annotations.items():
+        if not done and request.role is not Role.IMAGES:
+            problems.tally("left out {} tasks that were skipped or never submitted", name)
+            continue
+        if len(done) > 1:
+            text = "took the ground truth, or else the latest annotation, of {} images with several"
+            problems.tally(text, name)
+        entries.append(entry := Entry(name, alias=_UPLOAD_PREFIX.sub("", name)))
+        # A region's shape, its labels and its other answers may be results with one id.
+        regions = defaultdict(list)
+        with problems.at(place := f"{path}, {name}"):
+            done.sort(key=lambda a: (bool(a.get("ground_truth")), a.get("updated_at") or ""))
+            for index, result in enumerate(done[-1]["result"] if done else ()):
                 regions[result.get("id") or index].append(result)
-            for index, parts in enumerate(regions.values(), start=1):
-                with problems.at(f"{place}, region {index}"):
-                    _add_region(request, entry, parts)
+        for index, parts in enumerate(regions.values(), start=1):
+            with problems.at(f"{place}, region {index}"):
+                _add_region(request, entry, parts)
     return Labels("Label Studio", entries, usual_folders(path.parent), upright=True)
 
 
@@ -62,23 +69,20 @@ def _image_name(data: Item) -> str:
     return names[0]
 
 
-def _results(request: Request, task: Item, name: str) -> list[Item] | None:
-    if "data" not in task:  # JSON-MIN, where each tool has a list of values
-        shapes = [v for values in task.values() if isinstance(values, list) for v in values]
-        results = [{**shape, "value": shape} for shape in shapes if isinstance(shape, dict)]
-        return results if task.get("annotation_id", True) else None
-    done = [item for item in task.get("annotations") or () if not item.get("was_cancelled")]
-    if len(done) > 1:
-        text = "took the ground truth, or else the latest annotation, of {} tasks with several"
-        request.problems.tally(text, name)
-    done.sort(key=lambda item: (bool(item.get("ground_truth")), item.get("updated_at") or ""))
-    return done[-1]["result"] if done else None
+def _submitted(task: Item) -> list[Item]:
+    """Its annotations. In JSON-MIN each has a row of its own, with a list of values for a tool."""
+    if "data" in task:
+        annotations = task.get("annotations") or task.get("completions") or ()
+        return [item for item in annotations if not item.get("was_cancelled")]
+    shapes = [v for values in task.values() if isinstance(values, list) for v in values]
+    results = [{**shape, "value": shape} for shape in shapes if isinstance(shape, dict)]
+    return [task | {"result": results}] if results or task.get("annotation_id") else []
 
 
 def _add_region(request: Request, entry: Entry, parts: Sequence[Item]) -> None:
     first = parts[0]
     value = {key: item for part in parts for key, item in part.get("value", {}).items()}
-    size = number(first.get("original_width") or 0), number(first.get("original_height") or 0)
+    size = stated_size(first.get("original_width"), first.get("original_height"))
     if (corners := _corners(value, size)) is None:
         request.problems.tally(NO_AREA.format(first.get("type", "other")), entry.name)
         return

@@ -10,7 +10,7 @@ from ...parsing import read_json
 from ..entries import Box, Entry, Labels
 from ..request import Request
 from .per_image import read_each
-from .values import NO_AREA, bounds, class_name, flag, number, point_bounds
+from .values import NO_AREA, bounds, class_name, flag, number, point_bounds, stated_size
 
 _WITH_AREA = ("rectangle", "polygon", "circle", "mask", "rotation", "oriented_rectangle")
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
@@ -38,7 +38,7 @@ def read_labelme(request: Request, files: Iterable[Path], root: Path) -> Labels:
                         *(objects[key].corners if key in objects else ()),
                     ]
                     objects[key] = Box(name, bounds(corners), False, flag(shape.get("difficult")))
-        size = number(content.get("imageWidth") or 0), number(content.get("imageHeight") or 0)
+        size = stated_size(content.get("imageWidth"), content.get("imageHeight"))
         return Entry("", list(objects.values()), size, alias=str(content.get("imagePath") or ""))
 
     return read_each(request, "LabelMe", files, root, read)

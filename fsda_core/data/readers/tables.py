@@ -18,8 +18,9 @@ from .values import bounds, centred, class_name, flag, number
 SUFFIXES = (".csv", ".tsv")
 # Headings, in lower case and with nothing but letters and digits. The first that a file has counts.
 _HEADINGS = {
-    "image": "filename imagepath filepath imagename imagefile image file path img imageid",
     "class": "classname labelname categoryname class label category name classid categoryid",
+    "image": "filename imagepath filepath imagename imagefile image file path img imageid"
+    " frame name",
     "width": "imagewidth imgwidth width",
     "height": "imageheight imgheight height",
     "split": "split subset",
@@ -98,12 +99,11 @@ def _find_table(path: Path) -> _Table | None:
         for _, headings in islice(rows, _LINES_BEFORE_HEADER):
             keys = [re.sub(r"[\W_]", "", heading).lower() for heading in headings]
             layout = next((each for each in _LAYOUTS if set(each.split()) <= set(keys)), "")
-            free = [key for key in keys if key not in layout.split()]
-            used = {
-                role: found[0]
-                for role, names in _HEADINGS.items()
-                if (found := [name for name in names.split() if name in free])
-            }
+            used: dict[str, str] = {}
+            for role, names in _HEADINGS.items():
+                free = set(keys) - {*layout.split(), *used.values()}
+                if found := [name for name in names.split() if name in free]:
+                    used[role] = found[0]
             if not (layout and used.keys() >= {"image", "class"}):
                 continue
             if twice := [key for key in (*used.values(), *layout.split()) if keys.count(key) > 1]:

@@ -7,25 +7,29 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 NO_AREA = "skipped {{}} {} labels, which give no box"
+_FLAGS = {"true": True, "yes": True, "false": False, "no": False, "unspecified": False, "": False}
 
 
 def number(value: Any) -> float:
     """Some tools write the decimal comma of their locale."""
-    if isinstance(value, int | float | str):
-        try:
-            if math.isfinite(
-                result := float(value.replace(",", ".") if isinstance(value, str) else value)
-            ):
-                return result
-        except ValueError:
-            pass
+    try:
+        result = float(value.replace(",", ".") if isinstance(value, str) else value)
+    except (TypeError, ValueError):
+        result = math.nan
+    if math.isfinite(result):
+        return result
     raise ValueError(f"{reprlib.repr(value)} is not a finite number")
 
 
+def stated_size(width: Any, height: Any) -> tuple[float, float]:
+    """0 for a side that is left out."""
+    width, height = (side.strip() if isinstance(side, str) else side for side in (width, height))
+    return number(width or 0), number(height or 0)
+
+
 def flag(value: Any) -> bool:
-    if isinstance(value, str) and value.strip().lower() in ("true", "false", "", "unspecified"):
-        return value.strip().lower() == "true"
-    return bool(number(value or 0))
+    word = str(value).strip().lower()
+    return _FLAGS[word] if word in _FLAGS else bool(number(value or 0))
 
 
 def class_name(value: Any) -> str:

@@ -16,20 +16,18 @@ from ..folders import Listings, children, image_stem, list_files
 from ..image_search import search, without_stand_ins
 from ..request import Request, Role, split_kind
 from .per_image import read_each
-from .values import centred, class_name, flag, number, turned
+from .values import centred, class_name, flag, number, stated_size, turned
 
 
 def read_voc(request: Request, files: Iterable[Path], root: Path) -> Labels:
     def read(file: Path) -> Entry:
         if (tree := read_xml(file)).tag != "annotation":
             raise UserError(f"{file} is not a Pascal VOC file. Move it out of the folder.")
-        width, height = (
-            number(tree.findtext(f"size/{s}", "").strip() or 0) for s in ("width", "height")
-        )
-        entry = Entry(size=(width, height), alias=tree.findtext("filename", "").strip())
-        for index, item in enumerate(tree.findall("object"), start=1):  # not their parts
+        size = stated_size(tree.findtext("size/width"), tree.findtext("size/height"))
+        entry = Entry(size=size, alias=tree.findtext("filename", "").strip())
+        for index, item in enumerate(tree.iter("object"), start=1):  # not their parts
             with request.problems.at(f"{file}, object {index}"):
-                entry.boxes.append(_box(item))
+                entry.boxes += _boxes(item)
         return entry
 
     return read_each(request, "Pascal VOC", files, root, read)
@@ -70,19 +68,22 @@ def read_voc_lists(request: Request, root: Path, lists: Iterable[Path]) -> Label
     return read_voc(request, files, folder)
 
 
-def _box(item: Element) -> Box:
-    def numbers(parent: str, *keys: str) -> list[float]:
-        return [number(_text(item, f"{parent}/{key}")) for key in keys]
+def _boxes(item: Element) -> list[Box]:
+    def numbers(shape: Element, *keys: str) -> list[float]:
+        return [number(_text(shape, key)) for key in keys]
 
     # CVAT writes these.
     marks = {a.findtext("name"): a.findtext("value") for a in item.findall("attributes/attribute")}
-    if item.find("robndbox") is None:
-        corners = turned(numbers("bndbox", "xmin", "ymin", "xmax", "ymax"), marks.get("rotation"))
-    else:  # roLabelImg's
-        *box, angle = numbers("robndbox", "cx", "cy", "w", "h", "angle")
-        corners = turned(centred(*box), math.degrees(angle))
+    if (shape := item.find("robndbox")) is not None:  # roLabelImg's
+        *box, angle = numbers(shape, "cx", "cy", "w", "h", "angle")
+        outlines = [turned(centred(*box), math.degrees(angle))]
+    elif shapes := item.findall("bndbox"):
+        keys = "xmin", "ymin", "xmax", "ymax"
+        outlines = [turned(numbers(shape, *keys), marks.get("rotation")) for shape in shapes]
+    else:
+        raise KeyError("bndbox")
     crowd, difficult = flag(marks.get("is_crowd")), flag(item.findtext("difficult"))
-    return Box(class_name(_text(item, "name")), corners, crowd, difficult)
+    return [Box(class_name(_text(item, "name")), corners, crowd, difficult) for corners in outlines]
 
 
 def _text(item: Element, path: str) -> str:

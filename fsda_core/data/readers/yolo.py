@@ -35,12 +35,12 @@ def read_yolo(request: Request, files: Sequence[Path], legends: Legends) -> Labe
     def read(file: Path) -> Entry:
         entry, legend = Entry(), legends.for_folder(file.parent)
         for line_number, line in read_lines(file):
-            if not line.startswith("#"):
+            if row := line.partition("#")[0].strip():
                 with request.problems.at(place := f"{file}, line {line_number}"):
-                    name, values = _cells(line, legend)
+                    name, values = _cells(row, legend)
+                    entry.boxes.append(Box(name, _corners(values), fractional=True))
                     if len(values) > 5 and legend.settings.get("task") not in ("segment", "obb"):
                         outlines.append((len(values), _could_be_pose(values), place))
-                    entry.boxes.append(Box(name, _corners(values), fractional=True))
         return entry
 
     labels = read_each(request, FORMAT, files, legends.root, read)
@@ -66,20 +66,20 @@ def _cells(line: str, legend: Legend) -> tuple[str, list[float]]:
 def _corners(values: list[float]) -> list[float]:
     if len(values) < 4:
         raise ValueError("a row is a class and x, y, width, height, or a class and a polygon")
+    if (len(values) % 2 and values[-1].is_integer()) or (len(values) == 6 and values[-1] > 2):
+        values = values[:-1]  # a track
     if len(values) % 2:
-        *values, last = values
-        if not last.is_integer():  # which would be a track
-            raise ValueError(
-                f"a row is a class and x, y, width, height. With the confidence {last:g}, it is a "
-                "prediction and not a label"
-            )
+        raise ValueError(
+            f"a row is a class and x, y, width, height. With the confidence {values[-1]:g}, it is "
+            "a prediction and not a label"
+        )
     if max(map(abs, values)) > 2:
         raise ValueError("coordinates must be fractions of the image, not pixels")
     return centred(*values) if len(values) == 4 else bounds(values)
 
 
 def _could_be_pose(values: Sequence[float]) -> bool:
-    """A box, then x and y for each keypoint, or x, y and a visibility of 0, 1 or 2."""
+    """A box, then x and y for each keypoint, or x, y and a visibility or a confidence."""
     rest = values[4:]
     if len(rest) % 3 == 0 and set(rest[2::3]) <= {0, 1, 2}:
         return True
@@ -90,12 +90,11 @@ def _could_be_pose(values: Sequence[float]) -> bool:
     ):
         return False  # a parallelogram: a turned box
     x0, y0, x1, y1 = centred(*values[:4])
-    shown = [point for point in zip(rest[::2], rest[1::2], strict=False) if any(point)]
-    overshoots = [
-        -x0,
-        -y0,
-        x1 - 1,
-        y1 - 1,
-        *(max(x0 - x, x - x1, y0 - y, y - y1) for x, y in shown),
+    shown = [
+        [point for point in zip(rest[::step], rest[1::step], strict=False) if any(point)]
+        for step in ((2,) if len(rest) % 3 else (2, 3))
     ]
-    return max(overshoots) < _MARGIN
+    miss = min(
+        max((max(x0 - x, x - x1, y0 - y, y - y1) for x, y in points), default=0) for points in shown
+    )
+    return max(miss, -x0, -y0, x1 - 1, y1 - 1) < _MARGIN

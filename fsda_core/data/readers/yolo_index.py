@@ -24,7 +24,7 @@ from ..image_search import search, without_stand_ins
 from ..request import Request, Role, split_kind
 from .sniffing import is_aside
 from .yolo import read_yolo
-from .yolo_names import Legend, Legends, read_names, read_settings
+from .yolo_names import Legend, Legends, read_names
 
 _NOT_SPLITS = (
     *("path", "names", "nc", "task", "kpt_shape", "flip_idx", "channels", "download"),
@@ -36,12 +36,6 @@ def read_yolo_list(request: Request, path: Path) -> Labels:
     return _read_places(request, [path], Legends(path.parent))
 
 
-def read_data_yaml(request: Request, path: Path) -> Labels:
-    if not (legend := read_settings(path)):
-        raise UserError(f"{path} is not a YOLO data.yaml: it has neither 'names' nor 'nc'.")
-    return _read_splits(request, path, legend)
-
-
 def read_darknet(request: Request, path: Path) -> Labels:
     pairs = (re.split(r"(?:^|\s)[#;]", line)[0].partition("=") for _, line in read_lines(path))
     settings = {key.strip(): value.strip().strip("\"'") for key, _, value in pairs}
@@ -50,7 +44,11 @@ def read_darknet(request: Request, path: Path) -> Labels:
     # By its bare name, so that the file cannot have any other on this machine read as class names.
     names = path.with_name(settings["names"].replace("\\", "/").rpartition("/")[2] or path.name)
     settings["nc"] = settings.pop("classes", "")
-    return _read_splits(request, path, read_names(names)._replace(settings=settings))
+    legend = read_names(names)._replace(settings=settings)
+    # CVAT calls the images of any task `train`, which is then a name and no split.
+    if list(stated_splits(legend)) == ["train"] and path.with_name("obj_train_data").is_dir():
+        request = replace(request, split=request.split or "train")
+    return read_splits(request, path, legend)
 
 
 def stated_splits(legend: Legend) -> dict[str, list[Path]]:
@@ -65,7 +63,7 @@ def stated_splits(legend: Legend) -> dict[str, list[Path]]:
     return splits
 
 
-def _read_splits(request: Request, index: Path, legend: Legend) -> Labels:
+def read_splits(request: Request, index: Path, legend: Legend) -> Labels:
     splits, places = stated_splits(legend), []
     chosen = request.choose_splits(splits)
     found = _locate(request, index, [path for paths in splits.values() for path in paths])
@@ -73,13 +71,14 @@ def _read_splits(request: Request, index: Path, legend: Legend) -> Labels:
         message = f"{index} names {given}, which is not there. Correct that path."
         if os.path.exists(found[given]):
             places.append(found[given])
-        elif request.split or request.role not in (Role.ANY, Role.IMAGES):
+        elif request.divides:
             raise UserError(message)
         else:
             request.problems.warnings.append(message)  # exports name splits that they lack
-    trained = {found[p] for name in splits if split_kind(name) == "train" for p in splits[name]}
-    if request.role is Role.TEST and not request.split and trained.intersection(places):
-        request.problems.warnings.append(f"In {index}, {chosen[0]} is also the training split.")
+    trained = [found[p] for name in splits if split_kind(name) == "train" for p in splits[name]]
+    is_test = request.role is Role.TEST and not request.split
+    if is_test and any(path.is_relative_to(place) for path in trained for place in places):
+        request.problems.warnings.append(f"In {index}, {chosen[0]} includes the training split.")
     return _read_places(request, places, Legends(index.parent, legend), len(chosen) == len(splits))
 
 

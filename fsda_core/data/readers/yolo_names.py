@@ -1,5 +1,6 @@
 """The files that name the classes of YOLO's labels."""
 
+import re
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from ..folders import children
 from .values import class_name
 
 NAME_FILES = r"classes\.txt|_darknet\.labels|.*\.names"
+_COMMENT = re.compile(r"^(#|//|; ).*|\s+(#|//) \D.*")  # `gate # 2` is a name
 
 
 class Legend(NamedTuple):
@@ -34,8 +36,8 @@ def read_names(file: Path) -> Legend:
                 f"{file}, line {line_number}: {line!r:.40} could be a comment or a class. Remove "
                 "the line, or name the classes in a data.yaml."
             )
-        if not line.startswith("#"):
-            names.append(line)
+        if name := _COMMENT.sub("", line):
+            names.append(name)
     return Legend(file, dict(enumerate(names)), {})
 
 

@@ -63,6 +63,7 @@ def test_boxes_are_clipped_and_empty_ones_reported(content, tmp_path, caplog):
 
 def test_a_name_listed_twice_is_one_class_with_the_id_in_use(content, tmp_path):
     content["categories"].append({"id": 9, "name": " Cat"})
+    content["categories"][1]["supercategory"] = "Cat"
     dataset = read(content, tmp_path / "labels.json")
     assert (dataset.classes, dataset.category_ids) == (["dog", "cat"], [7, 3])
 
