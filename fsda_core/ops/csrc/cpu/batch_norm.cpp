@@ -139,8 +139,8 @@ void normalize_forward(const Normalization& norm, const T* x, T* y) {
 }
 
 template <class T>
-void normalize_backward(const Normalization& norm, bool of_batch, const T* x, const T* dy,
-                        int64_t dy_stride, T* dx, float* dweight, float* dbias) {
+void normalize_backward(const Normalization& norm, bool of_batch, const T* x, const T* dy, T* dx,
+                        float* dweight, float* dbias) {
   const int64_t channels = norm.channels;
   const Spans spans(norm.rows, channels);
   const Affine affine(spans, norm);
@@ -150,14 +150,8 @@ void normalize_backward(const Normalization& norm, bool of_batch, const T* x, co
     sums = spans.sum([&](int64_t offset, int64_t count, float* plain, float* weighted) {
       const float *mean = affine.mean.data(), *scale = affine.scale.data();
       const float* bias = affine.bias.data();
-      const T *in = x + offset, *incoming = dy + offset / channels * dy_stride;
+      const T *in = x + offset, *incoming = dy + offset;
       T* out = dx + offset;
-      if (dy_stride != channels) {
-        for (int64_t j = 0; j < count; j += channels, incoming += dy_stride) {
-          std::copy_n(incoming, channels, out + j);
-        }
-        incoming = out;
-      }
       FSDA_SIMD
       for (int64_t j = 0; j < count; ++j) {
         const float deviation = widen(in[j]) - mean[j], z = deviation * scale[j] + bias[j];
@@ -188,11 +182,11 @@ void normalize_backward(const Normalization& norm, bool of_batch, const T* x, co
   });
 }
 
-#define FSDA_INSTANTIATE(T)                                                                     \
-  template void channel_moments(int64_t, int64_t, const T*, float*, float*);                    \
-  template void normalize_forward(const Normalization&, const T*, T*);                          \
-  template void normalize_backward(const Normalization&, bool, const T*, const T*, int64_t, T*, \
-                                   float*, float*);
+#define FSDA_INSTANTIATE(T)                                                                    \
+  template void channel_moments(int64_t, int64_t, const T*, float*, float*);                   \
+  template void normalize_forward(const Normalization&, const T*, T*);                         \
+  template void normalize_backward(const Normalization&, bool, const T*, const T*, T*, float*, \
+                                   float*);
 FSDA_INSTANTIATE(float)
 FSDA_INSTANTIATE(Bfloat16)
 

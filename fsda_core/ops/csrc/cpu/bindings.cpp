@@ -77,17 +77,12 @@ std::tuple<Tensor, Tensor, Tensor> normalize_gradients(Tensor dy, Tensor x, Tens
   const NormalizationInputs in(x, {mean, variance, weight, bias}, eps, activation);
   STD_TORCH_CHECK(dy.sizes().equals(x.sizes()) && dy.scalar_type() == x.scalar_type(),
                   "fsda: the gradient does not fit the input");
-  // The gradient of a concatenation's part is a slice of channels, which needs no copy.
-  const int64_t pixel = dy.stride(3), row = pixel * x.size(3);
-  const bool sliced = dy.stride(1) == 1 && pixel > x.size(1) && dy.stride(2) == row &&
-                      dy.stride(0) == row * x.size(2);
-  if (!sliced) dy = by_pixels(dy);
+  dy = by_pixels(dy);
   Tensor dx = torch::stable::empty_like(in.x);
   Tensor dweight = new_empty(weight, weight.sizes()), dbias = new_empty(bias, bias.sizes());
   for_storage(x, [&](auto zero) {
-    normalize_backward<decltype(zero)>(in.norm, of_batch, Data(in.x), Data(dy),
-                                       sliced ? pixel : x.size(1), Data(dx), Data(dweight),
-                                       Data(dbias));
+    normalize_backward<decltype(zero)>(in.norm, of_batch, Data(in.x), Data(dy), Data(dx),
+                                       Data(dweight), Data(dbias));
   });
   return {dx, dweight, dbias};
 }

@@ -25,11 +25,10 @@ void channel_moments(int64_t rows, int64_t channels, const T* x, float* mean, fl
 template <class T>
 void normalize_forward(const Normalization& norm, const T* x, T* y);
 
-// `of_batch`: the mean and variance are those of x, and pass gradient to it. The rows of dy are
-// `dy_stride` apart.
+// `of_batch`: the mean and variance are those of x, and pass gradient to it.
 template <class T>
-void normalize_backward(const Normalization& norm, bool of_batch, const T* x, const T* dy,
-                        int64_t dy_stride, T* dx, float* dweight, float* dbias);
+void normalize_backward(const Normalization& norm, bool of_batch, const T* x, const T* dy, T* dx,
+                        float* dweight, float* dbias);
 
 // A square convolution of each channel alone, from [images,height,width,channels] to
 // [images,rows,columns,channels].
