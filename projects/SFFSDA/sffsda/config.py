@@ -2,7 +2,7 @@ from importlib import resources
 
 from detectron2.config import CfgNode
 
-from fsda_core.config import add_core_config, require, require_choice, require_range
+from fsda_core.config import add_core_config, flatten, require, require_choice, require_range
 
 
 def config_file(name: str) -> str:
@@ -158,18 +158,16 @@ def _restyling_config() -> CfgNode:
 
 
 def check_sffsda_config(cfg: CfgNode) -> None:
-    for key, bounds in _RANGES.items():
-        require_range(cfg, f"SFFSDA.{key}", *bounds)
-    require_choice(cfg, "SFFSDA.HEAD.OPTIMIZER", ("AdamW", "SGD"))
-
     def check(key: str, holds: bool, expectation: str) -> None:
         require(cfg, f"SFFSDA.{key}", holds, expectation)
 
     factory = cfg.SFFSDA
     check("TRUNCATION", factory.TRUNCATION == -1 or 0 <= factory.TRUNCATION <= 2, "from 0 to 2")
+    for key, value in flatten(factory).items():
+        if type(value) in (int, float):
+            require_range(cfg, f"SFFSDA.{key}", *_RANGES.get(key, (0,)))
+    require_choice(cfg, "SFFSDA.HEAD.OPTIMIZER", ("AdamW", "SGD"))
     for stage in ("PRETRAIN", "ADAPT"):
-        for key, bounds in _ADVERSARIAL_RANGES.items():
-            require_range(cfg, f"SFFSDA.{stage}.{key}", *bounds)
         scales = factory[stage].CROP_SCALE
         valid = len(scales) == 2 and _all(scales, int | float) and 0 < scales[0] <= scales[1] <= 1
         check(f"{stage}.CROP_SCALE", valid, "a smallest and a largest share, above 0 and up to 1")
@@ -188,44 +186,29 @@ def _all(values: list, kind: object) -> bool:
 _ADVERSARIAL_RANGES: dict[str, tuple[float, ...]] = {
     "STEPS": (1,),
     "BATCH_SIZE": (2,),
-    "LR": (0,),
-    "R1_GAMMA": (0,),
-    "PATH_WEIGHT": (0,),
     "MIXING_PROB": (0, 1),
     "EMA_HALF_LIFE": (1,),
     "AUGMENT_PROB": (0, 1),
-    "AUGMENT_RAMP_IMAGES": (0,),
     "CHECKPOINT_PERIOD": (1,),
 }
+# Every other number is at least 0.
 _RANGES: dict[str, tuple[float, ...]] = {
+    **{f"{s}.{key}": x for s in ("PRETRAIN", "ADAPT") for key, x in _ADVERSARIAL_RANGES.items()},
+    "TRUNCATION": (-1, 2),
     "PRETRAIN.SIZE": (16, 1024),
     "PRETRAIN.CHANNELS_AT_FULL_SIZE": (1, 1024),
     "PRETRAIN.MAX_CHANNELS": (1, 1024),
-    "PRETRAIN.AUTOENCODER.REDRAW_STEPS": (0,),
-    "PRETRAIN.AUTOENCODER.ADVERSARIAL_LR": (0,),
-    "PRETRAIN.AUTOENCODER.LR": (0,),
-    "PRETRAIN.AUTOENCODER.KL_WEIGHT": (0,),
     "ADAPT.BATCH_SIZE": (3,),  # with two, distance consistency has nothing to compare
-    "ADAPT.DISCRIMINATOR_WARMUP_STEPS": (0,),
-    "ADAPT.DISTANCE_WEIGHT": (0,),
-    "ADAPT.DIRECTION_WEIGHT": (0,),
-    "ADAPT.LAYOUT_WEIGHT": (0,),
-    "ADAPT.TEXTURE_WEIGHT": (0,),
     "ADAPT.ANCHOR_PERIOD": (1,),
-    "ADAPT.ANCHOR_SIGMA": (0,),
+    "ADAPT.FROZEN_LAYERS": (-1,),
     "LABELS.COUNT": (1, 1000),
     "LABELS.SCORE_THRESH": (0.1, 1),
     "LABELS.PORT": (0, 65535),
     "HEAD.WIDTH": (1,),
     "HEAD.GRID": (0, 512),
-    "HEAD.LR": (0,),
-    "HEAD.WEIGHT_DECAY": (0,),
     "HEAD.STEPS": (1,),
     "HEAD.BATCH_SIZE": (1,),
     "HEAD.DROPOUT": (0, 0.9),
-    "HEAD.OFFSET_WEIGHT": (0,),
-    "HEAD.SIZE_WEIGHT": (0,),
-    "HEAD.FOLDS": (0,),
     "SYNTHESIS.COUNT": (1,),
     "SYNTHESIS.SCORE_THRESH": (0, 1),
     "MAX_TILES": (1, 16),
@@ -234,9 +217,6 @@ _RANGES: dict[str, tuple[float, ...]] = {
     "SCENES.GENERATED_SHARE": (0, 1),
     "SCENES.SCORE_THRESH": (0.1, 1),
     "SCENES.DOUBT_THRESH": (0, 1),
-    "GUARD.WEIGHT": (0,),
     "GUARD.SOURCE_SHARE": (0, 1),
-    "GUARD.ENOUGH_IMAGES": (0,),
-    "BATCH_NORM_PRIOR": (0,),
     "METRICS.SAMPLES": (4, 100_000),
 }

@@ -28,12 +28,8 @@ class GeneratedSet:
     OUTPUTS = (IMAGES, TWINS, f"{IMAGES}.json", f"{TWINS}.json")
 
     def __init__(self, folder: Path, classes: Sequence[str], gan: Gan, truncation: float) -> None:
-        self.folder, self.classes, self.gan, self.truncation = (
-            folder,
-            list(classes),
-            gan,
-            truncation,
-        )
+        self.folder, self.classes = folder, list(classes)
+        self.gan, self.truncation = gan, truncation
         self.boxes: dict[str, list[Record]] = {}
         self._latents: dict[str, Tensor] = {}
 
@@ -52,15 +48,10 @@ class GeneratedSet:
             twins = self.gan.twin.render(torch.stack([*self._latents.values()]), self.truncation)
             for name, twin in zip(self._latents, twins, strict=True):
                 save_png(twin, self.folder / TWINS / f"{name}.png")
-        width, height = self.gan.size
+        size = dict(zip(("width", "height"), self.gan.size, strict=True))
         for kind in (TWINS, IMAGES) if self.gan.original else (IMAGES,):
             records = [
-                {
-                    "file_name": f"{kind}/{name}.png",
-                    "width": width,
-                    "height": height,
-                    "annotations": boxes,
-                }
+                {"file_name": f"{kind}/{name}.png", **size, "annotations": boxes}
                 for name, boxes in self.boxes.items()
             ]
             dataset = Dataset(kind, records, self.classes, list(range(len(self.classes))))

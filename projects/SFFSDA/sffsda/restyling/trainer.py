@@ -175,15 +175,10 @@ def _for_resolution(settings: CfgNode, resolution: int) -> CfgNode:
     return settings
 
 
-def frozen_layers(generator: Generator, setting: int) -> int:
-    """By default, those below 32 pixels, or below 16 in a generator of less than 256."""
-    default = 5 if generator.resolution >= 256 else 3
-    return min(default, len(generator.layers) - 1) if setting < 0 else setting
-
-
 def freeze_coarse_layers(generator: Generator, setting: int) -> int:
     """Freeze the first styled layers with their ToRGB and all before them. Returns how many."""
-    count = frozen_layers(generator, setting)
+    default = 5 if generator.resolution >= 256 else 3  # those below 32 pixels, or below 16
+    count = min(default, len(generator.layers) - 1) if setting < 0 else setting
     generator.requires_grad_(count == 0)
     generator.layers[count:].requires_grad_(True)
     generator.to_rgb[(count + 1) // 2 :].requires_grad_(True)

@@ -11,12 +11,13 @@ _TAPS = torch.tensor([1.0, 3.0, 3.0, 1.0]) / 8
 
 
 def blur(x: Tensor, padding: int, stride: int = 1) -> Tensor:
+    """With a stride of 2, the sides must be even."""
     return _Filter.apply(x, padding, stride)
 
 
 def upsample(x: Tensor) -> Tensor:
     """Twice the size: a zero after every pixel, then the filter."""
-    return _Adjoint.apply(4 * x, 1, 2, (*x.shape[:2], 2 * x.shape[2], 2 * x.shape[3]))
+    return _Adjoint.apply(4 * x, 1, 2)
 
 
 def _convolve(x: Tensor, padding: int, stride: int = 1) -> Tensor:
@@ -40,7 +41,7 @@ def _made_weight(channels: int, dtype: torch.dtype, device: torch.device) -> Ten
 class _Filter(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, padding: int, stride: int) -> Tensor:
-        ctx.arguments = padding, stride, x.shape
+        ctx.arguments = padding, stride
         return _convolve(x, padding, stride)
 
     @staticmethod
@@ -50,16 +51,12 @@ class _Filter(torch.autograd.Function):
 
 class _Adjoint(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, padding: int, stride: int, shape: tuple[int, ...]) -> Tensor:
+    def forward(ctx: Any, x: Tensor, padding: int, stride: int) -> Tensor:
         ctx.arguments = padding, stride
         if stride == 1:  # the filter is symmetric, and the forward kernel is the faster one
             return _convolve(x, len(_TAPS) - 1 - padding)
-        like = torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=torch.channels_last)
-        return torch.ops.aten.convolution_backward(
-            *(x, like, _weight(x), None, [stride] * 2, [padding] * 2, [1, 1], False, [0, 0]),
-            *(x.shape[1], [True, False, False]),
-        )[0]
+        return F.conv_transpose2d(x, _weight(x), None, stride, padding, groups=x.shape[1])
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        return _Filter.apply(gradient, *ctx.arguments), None, None, None
+        return _Filter.apply(gradient, *ctx.arguments), None, None
