@@ -11,7 +11,7 @@ from detectron2.structures import BoxMode
 
 from ..errors import UserError, some_of
 from .classes import find_classes, missing_classes
-from .transforms import MIN_BOX_SIDE
+from .collage import MIN_BOX_SIDE
 
 Record = dict[str, Any]
 

@@ -9,6 +9,7 @@ import numpy as np
 import tifffile
 import torch
 from PIL import ExifTags, Image, ImageFile
+from torch.nn import functional as F
 from tqdm import tqdm
 
 from .. import limits
@@ -68,6 +69,16 @@ def read_image(record: dict[str, Any], scale: float = 1.0) -> np.ndarray:
         return np.asarray(
             picture.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else picture
         )
+
+
+def read_resized(record: dict[str, Any], width: int, height: int) -> np.ndarray:
+    """With the filter of Pillow and of Detectron2's predictor, which torch has vectorised."""
+    image = read_image(record, max(width / record["width"], height / record["height"]))
+    if image.shape[:2] == (height, width):
+        return image
+    pixels = torch.tensor(image).permute(2, 0, 1)[None]
+    pixels = F.interpolate(pixels, (height, width), mode="bilinear", antialias=True)
+    return np.ascontiguousarray(pixels[0].permute(1, 2, 0).numpy())
 
 
 def raw_picture(record: dict[str, Any]) -> RawPicture:

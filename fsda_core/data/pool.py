@@ -7,9 +7,8 @@ from torch import Tensor
 
 from .collage import Pieces, area
 from .dataset import Record
-from .images import read_image
+from .images import read_resized
 from .painting import Strokes
-from .transforms import resized
 
 _Key = tuple[int, int, int]  # an image, and the width and height that it is kept at
 
@@ -77,19 +76,17 @@ class ImagePool:
         return [tuple(row) if seen else None for row, seen in zip(rows, shown, strict=True)]
 
     def _decode(self, key: _Key) -> None:
-        def pixels(record: Record, width: int, height: int) -> np.ndarray:
-            image = read_image(record, width / record["width"])
-            return resized(image, width, height).reshape(-1, 3)
-
         if key not in self._decoding:
-            self._decoding[key] = self._decoders.submit(pixels, self.records[key[0]], *key[1:])
+            image, *size = key
+            self._decoding[key] = self._decoders.submit(read_resized, self.records[image], *size)
 
     def _hold(self, keys: Collection[_Key]) -> None:
         if not (missing := [key for key in keys if key not in self._starts]):
             return
         for key in missing:
             self._decode(key)
-        new = torch.from_numpy(np.concatenate([self._decoding.pop(k).result() for k in missing]))
+        images = [self._decoding.pop(key).result().reshape(-1, 3) for key in missing]
+        new = torch.from_numpy(np.concatenate(images))
         if self._used + len(new) > len(self.pixels):
             self._start_again([key for key in keys if key in self._starts], room=len(new))
         self._append(missing, new.pin_memory() if self.pixels.is_cuda else new)

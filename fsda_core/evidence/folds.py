@@ -12,8 +12,7 @@ from torchvision.ops import box_iou
 
 from ..data import Dataset
 from ..data.dataset import Record, objects
-from ..data.images import read_image
-from ..data.transforms import resized
+from ..data.images import read_resized
 
 _THUMBNAIL = 48
 _SHIFT = 6  # of its pixels: how far the camera may have moved between near copies
@@ -77,7 +76,7 @@ _View = tuple[np.ndarray, torch.Tensor]  # a grey thumbnail, and the boxes in it
 
 def _view(record: Record) -> _View:
     size = torch.tensor([record["width"], record["height"]])
-    image = resized(read_image(record, _THUMBNAIL / int(size.min())), _THUMBNAIL, _THUMBNAIL)
+    image = read_resized(record, _THUMBNAIL, _THUMBNAIL)
     boxes = torch.tensor([box["bbox"] for box in objects(record)]).view(-1, 4)
     return image.mean(2, dtype=np.float32), boxes * _THUMBNAIL / size.repeat(2)
 

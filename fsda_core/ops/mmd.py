@@ -4,7 +4,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..devices import send
 from ._common import as_points, full_precision, is_readable, squared_distances
 from ._padding import centered, pack, real_rows
 from .native import is_native
@@ -75,7 +74,7 @@ def _falling(bandwidths: Sequence[float] | Tensor | None, x: Tensor) -> Tensor:
         raise ValueError(f"bandwidths must be positive, not {known}")
     if not isinstance(bandwidths, Tensor):  # filled in, as a CUDA graph cannot copy from Python
         widths = torch.stack([x.new_full((), width) for width in known])
-    return send(widths.sort(descending=True).values, x.device)
+    return widths.sort(descending=True).values.to(x.device, non_blocking=widths.is_cpu)
 
 
 def _mmd(

@@ -8,7 +8,6 @@ from importlib.util import find_spec
 
 import torch
 from torch import Tensor
-from torch.utils.data import get_worker_info
 
 from ..errors import UserError
 from ..log import logger
@@ -29,8 +28,7 @@ def is_native(device: torch.device) -> bool:
         return True
     if choice == "native":
         raise UserError(f"FSDA_OPS=native, but {obstacle}. {_REMEDY}")
-    if get_worker_info() is None:
-        _warn_once(obstacle)
+    _warn_once(obstacle)
     return False
 
 

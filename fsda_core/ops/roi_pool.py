@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..devices import send
 from ._common import at_least_float32, is_readable
 from .native import is_native
 
@@ -35,7 +34,8 @@ def roi_avg_pool(
     Returns:
         `[K,C]`, in at least float32.
     """
-    rois = send(_checked(features, rois, spatial_scale, check), features.device)
+    rois = _checked(features, rois, spatial_scale, check)
+    rois = rois.to(features.device, non_blocking=rois.is_cpu)
     region_means = _Pool.apply if is_native(features.device) else _region_means
     return region_means(at_least_float32(features), rois, spatial_scale)
 

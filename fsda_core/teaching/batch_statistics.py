@@ -5,8 +5,7 @@ from torch import Tensor, nn
 
 from ..data import Dataset
 from ..data.dataset import Record, training_scale
-from ..data.images import read_image
-from ..inference.resizing import resize
+from ..data.images import read_image, read_resized
 from ..inference.tiles import cut
 from ..modeling import Detector
 
@@ -47,11 +46,9 @@ def blend_statistics(detector: Detector, targets: Dataset, side: int, source_ima
 
 def _inputs(detector: Detector, record: Record, side: int, most: int) -> Tensor:
     """`[N,3,H,W]`: the scaled image, or up to `most` of its tiles."""
-    scale = 1.0 if detector.resizing.frame else training_scale(record, side)
-    image = torch.tensor(read_image(record, scale)).permute(2, 0, 1)
     if detector.resizing.frame:
-        tiles, _ = cut(image, detector.resizing)
+        tiles, _ = cut(torch.tensor(read_image(record)).permute(2, 0, 1), detector.resizing)
         order = torch.randperm(len(tiles), generator=torch.Generator().manual_seed(0))
         return tiles[order[:most]]
-    size = [max(1, round(scale * record[key])) for key in ("height", "width")]
-    return resize(image[None], torch.tensor(size), antialias=True)
+    size = (max(1, round(training_scale(record, side) * record[k])) for k in ("width", "height"))
+    return torch.tensor(read_resized(record, *size)).permute(2, 0, 1)[None]

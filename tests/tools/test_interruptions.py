@@ -109,7 +109,7 @@ def test_a_signal_saves_and_exits(adapt, tmp_path, monkeypatch, capsys, number, 
 
 
 def test_a_fault_while_loading_ends_the_process(adapt, tmp_path):
-    script = "import fsda_core.data.pool as pool; pool.read_image = lambda *_: 1 / 0\n"
+    script = "import fsda_core.data.pool as pool; pool.read_resized = lambda *_: 1 / 0\n"
     script += "from fsda_tools.cli import main; main()"
     arguments = as_typed(*adapt, "--out", tmp_path, "DATALOADER.NUM_WORKERS", 2)
     result = subprocess.run(

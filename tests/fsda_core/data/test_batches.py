@@ -55,7 +55,8 @@ def test_a_set_that_is_too_large_streams_through_the_pool(records, mosaics, budg
 def test_a_step_decodes_only_its_own_share_of_a_large_set(tmp_path, mosaics, monkeypatch):
     record, read = drawn(tmp_path / "a.png", (8, 8)), []
     monkeypatch.setattr(
-        "fsda_core.data.pool.read_image", lambda *_: read.append(1) or np.zeros((8, 8, 3), np.uint8)
+        "fsda_core.data.images.read_image",
+        lambda *_: read.append(1) or np.zeros((8, 8, 3), np.uint8),
     )
     sampler = sampler_of({Domain.SOURCE: [record] * 5000}, 64)
     list(batches_of(sampler, mosaics, {Domain.SOURCE: 8}).stream(range(60)))
