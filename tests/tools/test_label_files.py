@@ -286,6 +286,14 @@ def test_what_a_csv_file_leaves_open_is_named(check, text, message):
     assert message in check("l.csv")["problems"]
 
 
+@pytest.mark.parametrize("heading", ["split", "Set"])
+def test_a_column_of_splits(check, heading):
+    images("a.png", "b.png")
+    rows = "a.png,car,20,20,60,30,TRAIN\nb.png,bus,20,20,60,30,TEST"
+    write({"l.csv": f"file,class,x1,y1,x2,y2,{heading}\n{rows}"})
+    assert_divided(check)
+
+
 def test_an_image_listed_twice_counts_once(check):
     images("a.png")
     write({"l.json": coco("a.png", "./a.png")})
@@ -530,6 +538,7 @@ def test_a_folder_of_exports_has_splits_and_convert_says_which_it_leaves(check, 
     assert converted(".::split=val") == cars("valid/b.png")
     assert converted(".") == cars("train/a.png")
     assert "left out the splits valid" in caplog.text
+    assert check(".") == {"images": 2, "boxes": 2, "classes": {"car": 2}, "problems": ""}
     assert "has no split val" in check("train/_annotations.json::split=val")["problems"]
     assert "not Foggy Cityscapes" in check("train::fog=0.01")["problems"]
 
@@ -586,7 +595,7 @@ def test_another_extension_is_named(check):
 
 
 @pytest.mark.parametrize("score", ["", " 0.9"])
-@pytest.mark.parametrize("name", ["class 2", "class 1", "traffic light", "Car", "2wheeler"])
+@pytest.mark.parametrize("name", ["class 2", "class 1", "traffic light", "Car", "2wheeler", "7"])
 def test_kitti_names(name, score):
     images("image_2/0.png")
     write({"label_2/0.txt": f"{name} 0.00 0 -1.5 20 20 60 30 1 1 1 1 1 1 1{score}"})

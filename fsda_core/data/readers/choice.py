@@ -12,6 +12,7 @@ from ...parsing import read_json, read_xml
 from ..entries import Entry, Labels
 from ..folders import children, label_folder_of, list_files
 from ..image_formats import is_image
+from ..image_search import locate_images
 from ..request import Request, Role
 from . import cityscapes, label_studio, tables, voc, yolo_index
 from .coco import read_coco
@@ -108,7 +109,9 @@ def _read_folder(request: Request, folder: Path) -> Labels:
         return _images(request, folder, files)
     _name_unread(request, unread)
     whole_sets = {file for file, format in found.items() if format == WHOLE_SET}
-    chosen = request.choose_among(splits_by_name(request, root, found, whole_sets))
+    chosen = request.choose_among(splits := splits_by_name(request, root, found, whole_sets))
+    if whole_sets >= {*chosen} and 1 < len(chosen) == len({splits[f] for f in chosen} - {""}):
+        return _joined(request, [_read_file(request, file) for file in chosen])
     examples = {file if file in whole_sets else found[file]: file for file in reversed(chosen)}
     _require_one(root, sorted(examples.values()))
     if chosen[0] in whole_sets:
@@ -122,6 +125,17 @@ def _read_folder(request: Request, folder: Path) -> Labels:
         splits = splits_by_name(request, folder, images)
         images = [file for file in images if request.splits.get(splits[file])]
     return replace(labels, other_images=list(map(str, images)))
+
+
+def _joined(request: Request, parts: Sequence[Labels]) -> Labels:
+    """Splits with a file each, whose ids and image names are their own."""
+    entries = [
+        replace(entry, name=file, file=file, image_id=None)
+        for part in parts
+        for entry, file in locate_images(request, part)
+    ]
+    classes = dict.fromkeys(name for part in parts for name in part.classes)
+    return replace(parts[0], entries=entries, classes=classes)
 
 
 def _indexes(folder: Path) -> list[Path]:

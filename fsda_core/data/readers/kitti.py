@@ -15,8 +15,8 @@ _FIELDS = 14
 
 
 def is_row(line: str) -> bool:
-    numeric = [bool(_NUMBER.fullmatch(cell)) for cell in line.split()]
-    return all(numeric[-_FIELDS:]) and not all(numeric[:-_FIELDS])
+    cells = line.split()
+    return len(cells) > _FIELDS and all(map(_NUMBER.fullmatch, cells[-_FIELDS:]))
 
 
 def read_kitti(request: Request, files: Iterable[Path], root: Path) -> Labels:
@@ -37,7 +37,7 @@ def read_kitti(request: Request, files: Iterable[Path], root: Path) -> Labels:
 def _end_of_name(cells: Sequence[str]) -> int:
     """With a number too many, either the name ends in one or the row ends in a score."""
     last = len(cells) - _FIELDS
-    if not _NUMBER.fullmatch(cells[last - 1]):
+    if last == 1 or not _NUMBER.fullmatch(cells[last - 1]):
         return last
     fitting = [start for start in (last - 1, last) if _fits(cells[start:])]
     # Without a space in it, a name needs no choice, whatever its row holds.

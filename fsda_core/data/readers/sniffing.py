@@ -75,7 +75,11 @@ def format_of(file: Path) -> str | None:
         if suffix in tables.SUFFIXES:
             return WHOLE_SET if tables.is_table(file) else None
         for line in islice((line for _, line in read_lines(file) if line[0] != "#"), 1):
-            return KITTI if kitti.is_row(line) else YOLO if _YOLO_ROW.fullmatch(line) else None
+            # A type that is a number leaves only the folder to tell the row from a polygon.
+            is_yolo = _YOLO_ROW.fullmatch(line)
+            if kitti.is_row(line) and (not is_yolo or file.parent.name == "label_2"):
+                return KITTI
+            return YOLO if is_yolo else None
     return None
 
 

@@ -23,7 +23,7 @@ _HEADINGS = {
     " frame name",
     "width": "imagewidth imgwidth width",
     "height": "imageheight imgheight height",
-    "split": "split subset",
+    "split": "split subset set",
     "crowd": "iscrowd crowd",
     "difficult": "difficult",
 }
