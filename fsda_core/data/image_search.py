@@ -14,7 +14,7 @@ Lookup = Callable[[str, str], str | None]  # a folder and a bare name -> the fil
 
 
 class Match(NamedTuple):
-    name: str
+    name: str  # as :func:`_plain` spells it
     file: str
     dropped: tuple[str, ...] = ()  # the folders at the start of `name` that `file` is not in
 
@@ -79,7 +79,7 @@ def search(
     """
 
     def find(folder: str, name: str) -> Match | None:
-        *parents, last = name.replace("\\", "/").removeprefix("./").split("/")
+        *parents, last = (name := _plain(name)).split("/")
         absolute = parents[:1] == [""]
         for count in range(absolute and not anywhere, len(parents) + 1):
             start = os.sep if absolute and not count else folder
@@ -110,7 +110,7 @@ def without_stand_ins(
     """
     found = list(filter(None, matches))
     prefixes = {match.dropped for match in found}
-    flattened = all(0 < len(m.dropped) >= _depth(m.name) for m in found)
+    flattened = all(0 < len(m.dropped) >= m.name.count("/") for m in found)
     suspects = {
         match
         for match in found
@@ -135,7 +135,7 @@ def _beside_its_labels(listings: Listings, entry: Entry) -> str | None:
     if not entry.label_file:
         return None
     here, own = os.path.split(os.path.splitext(entry.label_file)[0])
-    parent, stated = os.path.split(entry.alias.replace("\\", "/"))
+    parent, stated = os.path.split(_plain(entry.alias))
     folders = [here, *image_folders_of(here)]
     places = [(folder, stated if image_stem(stated) == own else own) for folder in folders]
     places += [(os.path.join(folder, parent), stated) for folder in folders if stated]
@@ -148,7 +148,7 @@ def _owners(request: Request, pairs: Iterable[tuple[Entry, str]]) -> dict[str, E
         if (first := owners.setdefault(file, entry)) is entry:
             continue
         one, other = (e.label_file or e.name for e in (first, entry))
-        if Path(one.replace("\\", "/")) == Path(other.replace("\\", "/")):
+        if Path(_plain(one)) == Path(_plain(other)):
             first.boxes += entry.boxes
             request.problems.tally("merged {} entries that repeat another's image", file)
         else:
@@ -158,10 +158,10 @@ def _owners(request: Request, pairs: Iterable[tuple[Entry, str]]) -> dict[str, E
     return owners
 
 
-def _depth(name: str) -> int:
-    return name.replace("\\", "/").removeprefix("./").count("/")
+def _plain(name: str) -> str:
+    return name.replace("\\", "/").removeprefix("./")
 
 
 def _is_renamed(name: str, file: str) -> bool:
-    own, found = name.replace("\\", "/").rpartition("/")[2], os.path.basename(file)
-    return own != found and name_key(own) not in map(name_key, (found, os.path.splitext(found)[0]))
+    own, found = (name_key(os.path.basename(path)) for path in (_plain(name), file))
+    return own not in (found, os.path.splitext(found)[0])

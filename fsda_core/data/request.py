@@ -58,9 +58,7 @@ class Request:
         path = Path(name).expanduser()
         if not name or not path.exists():
             raise UserError(f"'{name}' is neither a file, a folder nor a registered data set.")
-        images = (
-            Path(options.pop("images")).expanduser().absolute() if "images" in options else None
-        )
+        images = Path(options["images"]).expanduser().absolute() if "images" in options else None
         if images and not images.is_dir():
             raise UserError(f"The image folder {images} does not exist.")
         split, fog = options.get("split", ""), options.get("fog", "")

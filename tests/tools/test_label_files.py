@@ -527,7 +527,7 @@ def test_json_min_has_a_row_for_each_annotation_and_for_each_open_task(check):
 def test_a_coco_class_without_boxes_stays_apart_from_its_twin():
     images("a.png")
     content = coco("a.png")
-    content["categories"].append({"id": 2, "name": "Car"})
+    content["categories"].append({"id": 2, "name": "Car", "supercategory": "Car"})
     write({"l.json": content, "map.yaml": "Car: null"})
     assert converted("--class-map", "map.yaml", "l.json") == cars("a.png")
 

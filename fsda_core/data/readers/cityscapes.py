@@ -61,12 +61,8 @@ def read_cityscapes(request: Request, root: Path, top: str, rest: Path) -> Label
         return entry
 
     places = [root / _LABELS / part for part in parts]
-    files = [
-        f
-        for p in places
-        for f in ([p] if p.is_file() else list_files(p))
-        if f.name.endswith(SUFFIX)
-    ]
+    found = (file for p in places for file in ([p] if p.is_file() else list_files(p)))
+    files = [file for file in found if file.name.endswith(SUFFIX)]
     if not files:
         raise UserError(f"{places[0] if places else root} holds no *{SUFFIX}. Unpack gtFine there.")
     labels = read_each(request, FORMAT, files, root / _LABELS, read)

@@ -38,13 +38,13 @@ def read_coco(request: Request, path: Path, content: dict[str, Any]) -> Labels:
 
     names: dict[str, str] = {}
     own_ids: dict[str, int | str] = {}
-    groups = set()
+    groups: set[str] = set()
     for position, item in enumerate(sections["categories"]):
         with request.problems.at(f"{path}, categories[{position}]"):
             if (key := _id(item["id"])) in names:
                 raise ValueError(f"another category has the id {item['id']!r}")
             names[key], own_ids[key] = class_name(item["name"]), item["id"]
-            groups.add(str(item.get("supercategory")))
+            groups |= {str(item.get("supercategory"))} - {names[key]}
 
     info = content.get("info")
     label_studio = isinstance(info, dict) and info.get("contributor") == "Label Studio"
