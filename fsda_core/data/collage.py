@@ -102,6 +102,15 @@ class Pieces(NamedTuple):
         return self._replace(visible=clipped(self.visible, window))
 
 
+class Colours(NamedTuple):
+    """What becomes of the painted RGB values, in this order."""
+
+    matrix: Tensor  # [N,3,3]
+    lift: Tensor  # [N], which is added
+    saturation: Tensor  # [N], as is the next: gains in HSV
+    value: Tensor
+
+
 @dataclass(frozen=True)
 class Collage:
     """
@@ -110,7 +119,6 @@ class Collage:
         domains: `[N]`: that of the image which each is built around.
         sheets: what is painted, from the bottom up. The pieces of one sheet do not overlap.
         fades: each sheet's, if it has one.
-        colours: `[N,3,4]`, affine maps of the painted RGB values.
         fill: the colour below all sheets.
     """
 
@@ -119,7 +127,7 @@ class Collage:
     sheets: tuple[Pieces, ...]
     fades: tuple[Fade | None, ...]
     labels: Pieces
-    colours: Tensor | None = None
+    colours: Colours | None = None
     fill: tuple[int, int, int] = (PADDING_GREY,) * 3
 
     def __len__(self) -> int:
@@ -140,7 +148,7 @@ class Collage:
             domains=torch.cat([part.domains for part in parts]),
             sheets=tuple(map(stacked, zip(*(part.sheets for part in parts), strict=True))),
             labels=stacked([part.labels for part in parts]),
-            colours=torch.cat(colours) if colours else None,
+            colours=Colours(*map(torch.cat, zip(*colours, strict=True))) if colours else None,
         )
 
     def rows(self, index: slice | Tensor) -> "Collage":
@@ -148,7 +156,7 @@ class Collage:
             self._each(lambda pieces: pieces.map(lambda x: x[index])),
             sizes=self.sizes[index],
             domains=self.domains[index],
-            colours=None if self.colours is None else self.colours[index],
+            colours=self.colours and Colours(*(x[index] for x in self.colours)),
         )
 
     def only(self, kept: Tensor) -> "Collage":

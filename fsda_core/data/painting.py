@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .collage import Fade
+from .collage import Colours, Fade
 
 
 class Strokes(NamedTuple):
@@ -32,17 +32,35 @@ class Painting(NamedTuple):
     sheets: tuple[Strokes, ...]
     fades: tuple[Fade | None, ...]
     fill: tuple[int, int, int]
-    colours: Tensor | None
+    colours: Colours | None
 
 
 def paint(painting: Painting, pool: Tensor) -> Tensor:
     """From the pool's `[pixels,3]`, to `[N,3,H,W]` float32 in 0..255, with channels last."""
     by_piece = pool.is_cpu and not torch.compiler.is_compiling()
     images = (paint_by_piece if by_piece else paint_at_once)(painting, pool)
-    if painting.colours is not None:
-        matrix, shift = painting.colours.mT.split([3, 1], dim=1)
-        images = shift.baddbmm(images.flatten(1, 2), matrix).clamp_(0, 255).view_as(images)
-    return images.permute(0, 3, 1, 2)
+    if painting.colours is None:
+        return images.float().permute(0, 3, 1, 2)
+    # A CPU is quickest on what fits into its cache.
+    count, result = 1 if by_piece else len(images), torch.empty_like(images, dtype=torch.float32)
+    for first in range(0, len(images), count):
+        own = slice(first, first + count)
+        pixels = _recoloured(images[own], Colours(*(x[own] for x in painting.colours)))
+        result[own] = pixels.mT.view_as(result[own])
+    return result.permute(0, 3, 1, 2)
+
+
+def _recoloured(images: Tensor, colours: Colours) -> Tensor:
+    """`[N,H,W,3]` -> `[N,3,HW]`, in which the channels are quicker to compare."""
+    pixels = images.flatten(1, 2).mT.contiguous().float()
+    lift, saturation, value = (x[:, None, None] for x in colours[1:])
+    pixels = (colours.matrix @ pixels).add_(lift).clamp_(0, 255)
+    red, green, blue = pixels.split(1, dim=1)
+    high, low = red.maximum(green).maximum(blue).clamp_(min=1e-3), red.minimum(green).minimum(blue)
+    # Each gain stops where a channel would leave its range, which keeps the hue.
+    value = value.minimum(255 / high)
+    gain = saturation.minimum(high / (high - low)).mul_(value)
+    return pixels.mul_(gain).add_((value - gain) * high)
 
 
 def paint_at_once(painting: Painting, pool: Tensor) -> Tensor:
@@ -100,7 +118,7 @@ def _neighbours(shares: Tensor, length: Tensor) -> tuple[Tensor, Tensor, Tensor]
 
 
 def paint_by_piece(painting: Painting, pool: Tensor) -> Tensor:
-    """The same as :func:`paint_at_once` on a CPU, but for rounding to bytes."""
+    """The same as :func:`paint_at_once` on a CPU, but rounded to bytes."""
     pixels, (height, width) = pool.numpy(), painting.size
     images = np.empty((len(painting.sheets[0].places), height, width, 3), np.uint8)
     images[:] = np.tile(np.array(painting.fill, np.uint8), (width, 1))
@@ -130,4 +148,4 @@ def paint_by_piece(painting: Painting, pool: Tensor) -> Tensor:
             elif opacity < 1:
                 patch = cv2.addWeighted(patch, opacity, window, 1 - opacity, 0)
             window[:] = patch
-    return torch.from_numpy(images).float()
+    return torch.from_numpy(images)

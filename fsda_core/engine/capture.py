@@ -56,6 +56,8 @@ class CapturedStep:
         self._stream: torch.cuda.Stream | None = None
         self._group: list[CapturedStep] = beside._group if beside else []
         self._group.append(self)
+        if device.type == "cuda":  # which optimisers say in every eager step
+            warnings.filterwarnings("ignore", "This instance was constructed with capturable")
         if self.enabled:
             self._stream = self._group[0]._stream or torch.cuda.Stream(device)
 
@@ -104,9 +106,7 @@ class CapturedStep:
         usual.wait_stream(self._stream)
 
     def _run(self, inputs: Any) -> Scalars:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "This instance was constructed with capturable")
-            return {name: value.detach() for name, value in self.function(*inputs).items()}
+        return {name: value.detach() for name, value in self.function(*inputs).items()}
 
     def _eager(self) -> Scalars:
         with self._aside():
@@ -143,7 +143,9 @@ class CapturedStep:
             for tensor, saved in zip(state, before, strict=True):
                 tensor.copy_(saved)
             torch.cuda.set_rng_state(random_state)
-            return step(), [x.float() - saved.float() for x, saved in zip(state, before, strict=True)]
+            return step(), [
+                x.float() - saved.float() for x, saved in zip(state, before, strict=True)
+            ]
 
         replayed = outcome(self._replay)
         try:

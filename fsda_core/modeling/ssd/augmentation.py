@@ -4,8 +4,8 @@ import torch
 from detectron2.config import CfgNode
 from torch import Tensor
 
-from ...data.augmentation import flipped, recoloured
-from ...data.collage import Collage, Dice, Draw, Kind, area, centres, clipped, sides
+from ...data.augmentation import flipped, hue_turns
+from ...data.collage import Collage, Colours, Dice, Draw, Kind, area, centres, clipped, sides
 
 _MEAN_COLOUR = (123, 117, 104)
 # A crop's least IoU with one of the boxes. -1: no crop.
@@ -35,17 +35,17 @@ class SSDAugmentation:
         scale = self.side / sides(window)
         images = replace(first, labels=labels.only(kept), fill=_MEAN_COLOUR)
         images = flipped(images.placed(scale, -window[:, :2] * scale, self.side), self.flip, dice)
-        return self._recoloured(images, dice) if self.distort_colours else images
+        return replace(images, colours=self._colours(count, dice) if self.distort_colours else None)
 
-    def _recoloured(self, images: Collage, dice: Dice) -> Collage:
-        count = len(images)
+    def _colours(self, count: int, dice: Dice) -> Colours:
         amounts = dice.uniform(-1, 1, count, 4) * dice.chance(0.5, count, 4)
         brightness, contrast, saturation, hue = (amounts * torch.tensor(_DISTORTIONS)).T
-        images = recoloured(images, hue, 1 + saturation, 1 + contrast, brightness)
-        assert images.colours is not None
         shuffled = dice.chance(0.5 * self.shuffle_channels, count, 1)
         order = (dice.uniform(0, 1, count, 3) * shuffled).argsort(dim=1, stable=True)
-        return replace(images, colours=images.colours.take_along_dim(order[..., None], dim=1))
+        gain, matrix = 1 + contrast, hue_turns(hue).take_along_dim(order[..., None], dim=1)
+        return Colours(
+            gain[:, None, None] * matrix, gain * brightness, 1 + saturation, torch.ones(count)
+        )
 
 
 def _choose_crop(canvas: Tensor, boxes: Tensor, objects: Tensor, dice: Dice) -> Tensor:

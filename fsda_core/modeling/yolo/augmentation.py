@@ -4,8 +4,8 @@ from dataclasses import replace
 import torch
 from detectron2.config import CfgNode
 
-from ...data.augmentation import flipped, recoloured
-from ...data.collage import Collage, Dice, Draw
+from ...data.augmentation import flipped, hue_turns
+from ...data.collage import Collage, Colours, Dice, Draw
 
 
 class YoloAugmentation:
@@ -30,7 +30,8 @@ class YoloAugmentation:
             images = images.under(others, dice.near_half(count))
         hue, saturation, value = (dice.uniform(-1, 1, count, 3) * self.hsv_jitter).T
         # A gain on the hue turns the middle of its range by this many degrees.
-        return flipped(recoloured(images, 180 * hue, 1 + saturation, 1 + value), self.flip, dice)
+        colours = Colours(hue_turns(180 * hue), torch.zeros(count), 1 + saturation, 1 + value)
+        return flipped(replace(images, colours=colours), self.flip, dice)
 
     def _square(self, first: Collage, draw: Draw, dice: Dice) -> Collage:
         """A mosaic around `first` or that alone, zoomed and shifted."""

@@ -1,13 +1,17 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
+from matplotlib.colors import hsv_to_rgb, rgb_to_hsv
 from PIL import Image
 from torch.nn import functional as F
 
 from asyfod.box_exchange import exchange_boxes
 from fsda_core.data import Domain, load_dataset
-from fsda_core.data.augmentation import recoloured
+from fsda_core.data.augmentation import hue_turns
 from fsda_core.data.batches import batch_counts
+from fsda_core.data.collage import Colours
 from fsda_core.data.painting import paint_at_once, paint_by_piece
 from fsda_core.errors import UserError
 from fsda_core.modeling.ssd.augmentation import SSDAugmentation
@@ -146,18 +150,18 @@ def test_each_process_gets_an_even_part(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("hue", "saturation", "gain", "lift", "expected"),
-    [
-        (0, 1, 0.5, 0, [100, 50, 30]),
-        (0, 0, 1, 0, [120, 120, 120]),
-        (120, 1, 1, 0, [60, 200, 100]),
-        (0, 1, 2, -40, [255, 120, 40]),
-    ],
+    ("hue", "saturation", "value"), [(0, 1, 0.5), (0, 0.3, 1), (0, 1.7, 1.4), (120, 0.5, 1.2)]
 )
-def test_colours(tmp_path, hue, saturation, gain, lift, expected):
+def test_colours_change_as_in_hsv(tmp_path, hue, saturation, value):
     def recipe(first, draw, dice):
-        return recoloured(first, *torch.tensor([[hue], [saturation], [gain], [lift]]).float())
+        turn, *gains = torch.tensor([[hue], [0], [saturation], [value]]).float()
+        return replace(first, colours=Colours(hue_turns(turn), *gains))
 
-    record = drawn(tmp_path / "a.png", (4, 4), ([0, 0, 4, 4], 0, (200, 100, 60)))
-    (sample,) = samples(batches_of(sampler_of({Domain.SOURCE: [record]}, 4), recipe, {0: 1}))
-    np.testing.assert_allclose(sample.image[0, 0], expected, atol=0.01)
+    pixels = np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype=np.uint8)
+    pixels[0, :3] = [[0], [114], [255]]
+    record = drawn(tmp_path / "a.png", (8, 8))
+    Image.fromarray(pixels).save(record["file_name"])
+    (sample,) = samples(batches_of(sampler_of({Domain.SOURCE: [record]}, 8), recipe, {0: 1}))
+    hsv = rgb_to_hsv(pixels / 255) * [1, saturation, value]
+    hsv[..., 0] = (hsv[..., 0] + hue / 360) % 1
+    np.testing.assert_allclose(sample.image, 255 * hsv_to_rgb(hsv.clip(0, 1)), atol=0.02)
