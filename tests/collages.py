@@ -51,7 +51,7 @@ def samples(batches, steps=(0,)):
             labels = {k: getattr(own, k)[valid] for k in ("boxes", "classes", "domains")}
             labels |= {k: getattr(own, k)[shown] for k in ("ignored", "ignored_classes")}
             labels |= {"model_labelled": own.model_labelled[valid], "domain": domains[index]}
-            labels["image"] = images[index].permute(1, 2, 0)
+            labels["image"] = images[index].float().permute(1, 2, 0)
             found.append(types.SimpleNamespace(**{k: v.numpy() for k, v in labels.items()}))
     return found
 

@@ -36,31 +36,9 @@ class Painting(NamedTuple):
 
 
 def paint(painting: Painting, pool: Tensor) -> Tensor:
-    """From the pool's `[pixels,3]`, to `[N,3,H,W]` float32 in 0..255, with channels last."""
+    """From the pool's `[pixels,3]`, to `[N,3,H,W]` in 0..255 with channels last; bytes on a CPU."""
     by_piece = pool.is_cpu and not torch.compiler.is_compiling()
-    images = (paint_by_piece if by_piece else paint_at_once)(painting, pool)
-    if painting.colours is None:
-        return images.float().permute(0, 3, 1, 2)
-    # A CPU is quickest on what fits into its cache.
-    count, result = 1 if by_piece else len(images), torch.empty_like(images, dtype=torch.float32)
-    for first in range(0, len(images), count):
-        own = slice(first, first + count)
-        pixels = _recoloured(images[own], Colours(*(x[own] for x in painting.colours)))
-        result[own] = pixels.mT.view_as(result[own])
-    return result.permute(0, 3, 1, 2)
-
-
-def _recoloured(images: Tensor, colours: Colours) -> Tensor:
-    """`[N,H,W,3]` -> `[N,3,HW]`, in which the channels are quicker to compare."""
-    pixels = images.flatten(1, 2).mT.contiguous().float()
-    lift, saturation, value = (x[:, None, None] for x in colours[1:])
-    pixels = (colours.matrix @ pixels).add_(lift).clamp_(0, 255)
-    red, green, blue = pixels.split(1, dim=1)
-    high, low = red.maximum(green).maximum(blue).clamp_(min=1e-3), red.minimum(green).minimum(blue)
-    # Each gain stops where a channel would leave its range, which keeps the hue.
-    value = value.minimum(255 / high)
-    gain = saturation.minimum(high / (high - low)).mul_(value)
-    return pixels.mul_(gain).add_((value - gain) * high)
+    return (paint_by_piece if by_piece else paint_at_once)(painting, pool).permute(0, 3, 1, 2)
 
 
 def paint_at_once(painting: Painting, pool: Tensor) -> Tensor:
@@ -70,7 +48,19 @@ def paint_at_once(painting: Painting, pool: Tensor) -> Tensor:
     for sheet, fade in zip(painting.sheets, painting.fades, strict=True):
         values, opacity = _sheet(sheet, fade, pool, x, y)
         images = images.lerp(values, opacity[..., None])
-    return images
+    return images if painting.colours is None else _recoloured(images, painting.colours)
+
+
+def _recoloured(images: Tensor, colours: Colours) -> Tensor:
+    lift, saturation, value = (x[:, None, None, None] for x in colours[1:])
+    mixed = (images[..., None, :] * colours.matrix[:, None, None]).sum(4)
+    images = (mixed + lift).clamp(0, 255)
+    low, high = images.aminmax(dim=3, keepdim=True)
+    high = high.clamp(min=1e-3)
+    # Each gain stops where a channel would leave its range, which keeps the hue.
+    value = value.minimum(255 / high)
+    gain = value * saturation.minimum(high / (high - low))
+    return ((value - gain) * high).addcmul(gain, images)
 
 
 def _sheet(
@@ -148,4 +138,10 @@ def paint_by_piece(painting: Painting, pool: Tensor) -> Tensor:
             elif opacity < 1:
                 patch = cv2.addWeighted(patch, opacity, window, 1 - opacity, 0)
             window[:] = patch
+    if painting.colours is not None:
+        for image, *colours in zip(images, *(x.tolist() for x in painting.colours), strict=True):
+            matrix, lift, saturation, value = colours
+            mixed = cv2.transform(image, np.column_stack([matrix, [lift] * 3]))
+            hsv = cv2.multiply(cv2.cvtColor(mixed, cv2.COLOR_RGB2HSV), (1, saturation, value, 0))
+            cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB, image)
     return torch.from_numpy(images)

@@ -92,7 +92,7 @@ class Targets(NamedTuple):
 
 
 class Batch(NamedTuple):
-    images: Tensor  # [N,3,H,W]: RGB in 0..255
+    images: Tensor  # [N,3,H,W]: RGB in 0..255, as bytes or floats
     targets: Targets
     domains: Tensor  # [N], in rising order: that of the image which each was built around
     step: Tensor  # from 0

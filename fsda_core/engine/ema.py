@@ -28,10 +28,12 @@ class MovingAverage(Generic[Model]):
 
     @torch.no_grad()
     def update(self, share: Tensor) -> None:
-        # `_foreach_lerp_` takes no tensor as the one weight, and a graph would keep a number.
-        changes = torch._foreach_sub(self._currents, self._averages)
-        torch._foreach_mul_(changes, share)
-        torch._foreach_add_(self._averages, changes)
+        if share.is_cpu:
+            torch._foreach_lerp_(self._averages, self._currents, share.item())
+        else:  # that takes no tensor as its one weight, and a graph would keep a number
+            changes = torch._foreach_sub(self._currents, self._averages)
+            torch._foreach_mul_(changes, share)
+            torch._foreach_add_(self._averages, changes)
         if self._counters:
             copies, counters = zip(*self._counters, strict=True)
             torch._foreach_copy_(copies, counters)

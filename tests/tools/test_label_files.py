@@ -165,6 +165,18 @@ def test_the_subsets_of_a_cvat_project_are_splits(check):
     assert converted(".") == cars("images/Train/a.png")
 
 
+def test_the_frames_between_a_tracks_keyframes_are_not_background(check):
+    def video(*shapes):
+        boxes = "".join(f'<box frame="{n}" outside="{out}" {CORNERS}/>' for n, out in shapes)
+        content = f'<meta><task><size>4</size></task></meta><track label="car">{boxes}</track>'
+        write({"annotations.xml": f"<annotations>{content}</annotations>"})
+        return check(".")
+
+    images(*(f"images/frame_00000{number}.PNG" for number in range(4)))
+    assert "no shape since frame 0" in video((0, 0), (3, 0))["problems"]
+    assert video((0, 0), (1, 1), (3, 0))["problems"] == ""
+
+
 def test_a_cvat_project_of_videos_has_every_frame_of_each_task(check):
     def video(id, subset, width, more=""):
         size = f"<original_size><width>{width}</width><height>50</height></original_size>"

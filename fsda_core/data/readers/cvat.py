@@ -15,6 +15,8 @@ from .values import NO_AREA, centred, class_name, flag, number, point_bounds, st
 
 Size = tuple[float, float]
 
+_LONGEST_STEP = 1000  # between the frames that a task takes of its video
+
 
 def read_cvat(request: Request, path: Path, tree: Element) -> Labels:
     """A project's subsets are splits, and each has its own folder of images."""
@@ -29,8 +31,11 @@ def read_cvat(request: Request, path: Path, tree: Element) -> Labels:
     entries: dict[str, Entry] = {}
     task_of: dict[str, str | None] = {}
 
+    def key(item: Element, name: str) -> str:
+        return posixpath.join(subsets.get(item, ""), name) if len(names) > 1 else name
+
     def entry_for(item: Element, name: str, size: Size) -> Entry:
-        name = posixpath.join(subsets.get(item, ""), name) if len(names) > 1 else name
+        name = key(item, name)
         if (task := item.get("task_id")) and task_of.setdefault(name, task) != task:
             raise ValueError(f"the tasks {task_of[name]} and {task} both have {name}")
         return entries.setdefault(
@@ -62,12 +67,21 @@ def read_cvat(request: Request, path: Path, tree: Element) -> Labels:
                 for index, shape in enumerate(item, start=1):
                     with problems.at(f"{place}, shape {index}"):
                         add(entry, shape, shape.get("label"))
+        shown = None  # the frame before, if the track's object is in it
         for shape in item if item.tag == "track" else ():
             with problems.at(f"{place}, frame {shape.get('frame')}"):
+                before, frame, shown = shown, int(shape.attrib["frame"]), None
+                between = range(before + 1, frame) if before is not None else ()
+                if any(key(item, f"frame_{n:06d}") in entries for n in between[:_LONGEST_STEP]):
+                    raise ValueError(
+                        f"the track has no shape since frame {before}, so its object would be "
+                        "background there. Export it with the interpolated shapes, as CVAT does"
+                    )
                 if not flag(shape.get("outside")):
                     size = sizes.get(item.get("task_id")) or sizes.get(None, (0, 0))
-                    entry = entry_for(item, f"frame_{int(shape.attrib['frame']):06d}", size)
+                    entry = entry_for(item, f"frame_{frame:06d}", size)
                     add(entry, shape, item.get("label"))
+                    shown = frame
     declared = [(item.text or "").strip() for item in tree.findall("meta//label/name")]
     return Labels(
         "CVAT",

@@ -83,7 +83,7 @@ class SSD(Detector):
         return f"SSD ({cfg.MODEL.TIMM.NAME if name == 'build_ssd_timm_backbone' else name})"
 
     def features(self, images: Tensor) -> dict[str, Tensor]:
-        return self.backbone(images / 255)
+        return self.backbone(images.to(torch.float32, copy=True).div_(255))
 
     def decode(self, features: dict[str, Tensor], size: Sequence[int]) -> tuple[Tensor, Tensor]:
         logits, deltas, priors = self._outputs(features, size[0])

@@ -101,7 +101,7 @@ class YOLOv5(Detector):
         return Recipe(YoloAugmentation(cfg, side), side, crop=side)
 
     def features(self, images: Tensor) -> dict[str, Tensor]:
-        return self.backbone(images / 255)
+        return self.backbone(images.to(torch.float32, copy=True).div_(255))
 
     def head_inputs(self, features: dict[str, Tensor]) -> list[Tensor]:
         return self.neck(features)

@@ -114,7 +114,7 @@ def test_a_cpu_paints_what_a_gpu_does(records, mosaics, recipe):
     batches = batches_of(sampler_of(records, 128), augmentation, COUNTS)
     for plan in batches.stream(range(5)):
         both = (x(plan.painting, batches.pool.pixels) for x in (paint_at_once, paint_by_piece))
-        assert (torch.sub(*both).abs() > 3).float().mean() < 0.002
+        assert (torch.sub(*both).abs() > 7).float().mean() < 0.002
 
 
 def test_an_image_that_shrinks_much_does_not_alias(tmp_path):
@@ -161,7 +161,10 @@ def test_colours_change_as_in_hsv(tmp_path, hue, saturation, value):
     pixels[0, :3] = [[0], [114], [255]]
     record = drawn(tmp_path / "a.png", (8, 8))
     Image.fromarray(pixels).save(record["file_name"])
-    (sample,) = samples(batches_of(sampler_of({Domain.SOURCE: [record]}, 8), recipe, {0: 1}))
+    batches = batches_of(sampler_of({Domain.SOURCE: [record]}, 8), recipe, {Domain.SOURCE: 1})
+    painting = next(batches.stream([0])).painting
     hsv = rgb_to_hsv(pixels / 255) * [1, saturation, value]
     hsv[..., 0] = (hsv[..., 0] + hue / 360) % 1
-    np.testing.assert_allclose(sample.image, 255 * hsv_to_rgb(hsv.clip(0, 1)), atol=0.02)
+    for paint, tolerance in ((paint_at_once, 0.02), (paint_by_piece, 6)):  # a hue in one byte
+        (image,) = paint(painting, batches.pool.pixels)
+        np.testing.assert_allclose(image, 255 * hsv_to_rgb(hsv.clip(0, 1)), atol=tolerance)
