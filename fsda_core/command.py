@@ -27,9 +27,10 @@ def keep_freed_memory() -> None:
     every step. This holds for the whole process, so only commands ask for it.
     """
     if platform.libc_ver()[0] == "glibc":
-        m_trim_threshold, m_mmap_max = -1, -4
+        m_trim_threshold, m_mmap_max, m_arena_max = -1, -4, -8
         ctypes.CDLL(None).mallopt(m_trim_threshold, 2**31 - 1)
         ctypes.CDLL(None).mallopt(m_mmap_max, 0)
+        ctypes.CDLL(None).mallopt(m_arena_max, 1)  # a thread's own arena would not obey those
 
 
 def _import_libraries() -> None:

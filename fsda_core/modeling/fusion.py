@@ -71,13 +71,19 @@ def fold_batch_norms(model: Model) -> Model:
                 _fold(block, conv_name, norm_name)
         elif type(block).forward is nn.Sequential.forward and len(list(block.children())) > 1:
             _fold(block, *list(block._modules)[:2])
+    for conv in filter(_is_plain, model.modules()):
+        conv.__class__, conv.act = _FoldedConv2d, nn.Identity()
     return model
+
+
+def _is_plain(conv: nn.Module) -> bool:
+    known = type(conv) in (nn.Conv2d, DepthwiseConv2d)
+    return known and conv.padding_mode == "zeros" and not isinstance(conv.padding, str)
 
 
 def _fold(block: nn.Module, conv_name: str, norm_name: str) -> None:
     conv, norm = getattr(block, conv_name), getattr(block, norm_name, _NO_ACTIVATION)
-    known = type(conv) in (nn.Conv2d, DepthwiseConv2d) and type(norm) in _FUSED_NORMS.values()
-    known = known and conv.padding_mode == "zeros" and not isinstance(conv.padding, str)
+    known = _is_plain(conv) and type(norm) in _FUSED_NORMS.values()
     if known and isinstance(norm, nn.BatchNorm2d) and norm.track_running_stats:
         conv = fuse_conv_bn_eval(conv, norm)
         conv.__class__, conv.act = _FoldedConv2d, getattr(norm, "act", nn.Identity())

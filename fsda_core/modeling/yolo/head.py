@@ -46,14 +46,15 @@ class YoloHead(nn.Module):
         ]
 
     def decode(self, logits: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """`[N,slots,4]` corners in pixels and `[N,slots,C]` scores."""
+        """`[N,slots,4]` corners in pixels and `[N,slots,C]` scores, by level, cell and anchor."""
         boxes, scores = [], []
         for level, anchors, stride in zip(logits, self.anchors, self.strides, strict=True):
             fields, cells = level[..., :4].movedim(4, 0), grid_cells(level)[:, None, None]
             centres, sizes = decode_boxes(fields, cells, anchors.T[:, None, :, None, None], stride)
-            chances = level[..., OBJECTNESS:].sigmoid()
-            boxes.append(torch.cat([centres, sizes]).flatten(2).movedim(0, 2))
-            scores.append((chances[..., :1] * chances[..., 1:]).flatten(1, 3))
+            boxes.append(torch.cat([centres, sizes]).permute(1, 3, 4, 2, 0).flatten(1, 3))
+            # In the order of memory, which with many classes is several times as quick.
+            chances = level.movedim(1, 3).flatten(1, 3).sigmoid()
+            scores.append(chances[..., OBJECTNESS, None] * chances[..., FIRST_CLASS:])
         return box_convert(torch.cat(boxes, dim=1), "cxcywh", "xyxy"), torch.cat(scores, dim=1)
 
     def inherit(self, other: "YoloHead", origins: Sequence[int | None]) -> None:

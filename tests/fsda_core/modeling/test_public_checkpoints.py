@@ -49,7 +49,10 @@ def test_outputs(name):
     for level, actual in enumerate(logits):
         torch.testing.assert_close(actual, expected[f"raw_{level}"], atol=1e-3, rtol=0)
     decoded = detector.head.decode(logits)
-    boxes, objectness, classes = expected["decoded"].tensor_split([4, 5], dim=2)
+    # The reference lists a level's slots by anchor and then by cell, and ours the other way round.
+    levels = expected["decoded"].split([level[0, ..., 0].numel() for level in logits], dim=1)
+    rows = torch.cat([x.unflatten(1, (3, -1)).transpose(1, 2).flatten(1, 2) for x in levels], 1)
+    boxes, objectness, classes = rows.tensor_split([4, 5], dim=2)
     torch.testing.assert_close(
         box_convert(decoded[0], "xyxy", "cxcywh"), boxes, atol=1e-3, rtol=1e-3
     )
