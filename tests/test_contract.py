@@ -147,10 +147,11 @@ def test_classes_keep_their_outputs_when_they_move_or_others_join(build):
             assert torch.equal(before[old_rows == origin], after[new_rows == index])
     # The rows are those of the classes that they are said to be.
     with torch.no_grad():
+        before = new.decode(new.features(IMAGES), (64, 64))[1].sum((0, 1))
         for parameter, rows in new.class_rows().items():
             parameter[rows == 2] += 3 * (parameter.ndim == 1)
-        _, scores = new.decode(new.features(IMAGES), (64, 64))
-    assert scores.sum((0, 1)).argmax() == 2
+        after = new.decode(new.features(IMAGES), (64, 64))[1].sum((0, 1))
+    assert (after > before).tolist() == [False, False, True]
 
 
 def test_a_checkpoint_gives_the_same_detections(build, tmp_path):

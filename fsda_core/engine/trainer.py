@@ -74,6 +74,7 @@ class Trainer:
     @classmethod
     def check_config(cls, cfg: CfgNode) -> None:
         complete_config(cfg)
+        detector_type(cfg).check_config(cfg)
         batch_counts(cfg)
 
     @classmethod

@@ -24,4 +24,5 @@ def build_detector(cfg: CfgNode) -> Detector:
     registered = cfg.MODEL.BACKBONE.NAME in BACKBONE_REGISTRY
     require(cfg, "MODEL.BACKBONE.NAME", registered, "a registered backbone")
     require(cfg, "MODEL.CLASSES", bool(cfg.MODEL.CLASSES), "the names of the detector's classes")
-    return detector_type(cfg).build(cfg)
+    (kind := detector_type(cfg)).check_config(cfg)
+    return kind.build(cfg)

@@ -65,6 +65,10 @@ class Detector(nn.Module, ABC):
         self.classes, self.resizing, self.selection = list(classes), resizing, selection
 
     @classmethod
+    def check_config(cls, cfg: CfgNode) -> None:
+        """Refuse settings that this kind cannot have, before any data is read."""
+
+    @classmethod
     def build(cls, cfg: CfgNode) -> "Detector":
         """With random weights, on its device. A subclass is constructed from a config."""
         require(cfg, "INPUT.FORMAT", cfg.INPUT.FORMAT == "RGB", "'RGB'")
@@ -191,3 +195,11 @@ class Detector(nn.Module, ABC):
             boxes = targets.boxes * (sizes / targets.sizes).repeat(1, 2)[:, None]
             targets = targets._replace(boxes=boxes, sizes=sizes)
         return self.losses(self.features(images), targets)
+
+
+def in_unit_range(images: Tensor) -> Tensor:
+    """From 0..255, straight into the precision that the first layer computes in."""
+    device = images.device.type
+    lower = device in ("cpu", "cuda") and torch.is_autocast_enabled(device)
+    dtype = torch.get_autocast_dtype(device) if lower else torch.float32
+    return images.to(dtype, copy=True).div_(255)

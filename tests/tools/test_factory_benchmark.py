@@ -79,7 +79,7 @@ def test_a_row_changes_the_guidance_the_images_and_the_start(folder, scenes):
     assert stages(folder, "adapt") == before
     assert len(runs["two", 0]["shots"].split()) == 2
     model = folder / "out/benchmark-runs/fog" / runs["new", 0]["folder"] / "model_final.pth"
-    assert load_detector(model).training_side == 64 != load_detector("demo-ssd").training_side
+    assert load_detector(model).resizing.tile == 64 != load_detector("demo-ssd").resizing.tile
 
 
 def test_a_source_set_trains_one_ssd_for_all_rows(scenes, tmp_path):

@@ -12,7 +12,7 @@ from torchvision.models.detection.ssdlite import SSDLiteHead
 from ...config import require, require_range
 from ...data.targets import Targets
 from ...inference import Resizing, Selection
-from ..detector import Detector, Recipe
+from ..detector import Detector, Recipe, in_unit_range
 from .augmentation import SSDAugmentation
 from .backbones import SSDLITE_NORM, VGG16Backbone
 from .loss import multibox_loss
@@ -83,7 +83,7 @@ class SSD(Detector):
         return f"SSD ({cfg.MODEL.TIMM.NAME if name == 'build_ssd_timm_backbone' else name})"
 
     def features(self, images: Tensor) -> dict[str, Tensor]:
-        return self.backbone(images.to(torch.float32, copy=True).div_(255))
+        return self.backbone(in_unit_range(images))
 
     def decode(self, features: dict[str, Tensor], size: Sequence[int]) -> tuple[Tensor, Tensor]:
         logits, deltas, priors = self._outputs(features, size[0])

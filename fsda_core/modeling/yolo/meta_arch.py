@@ -11,7 +11,7 @@ from ...data import Dataset
 from ...data.collage import PADDING_GREY
 from ...data.targets import Targets
 from ...inference import Resizing, Selection
-from ..detector import Detector, Recipe
+from ..detector import Detector, Recipe, in_unit_range
 from .anchor_config import anchors_from_config, choose_anchors
 from .augmentation import YoloAugmentation
 from .head import FIRST_CLASS, YoloHead
@@ -50,14 +50,17 @@ class YOLOv5(Detector):
         self.loss = loss
 
     @classmethod
-    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
-        yolo = cfg.MODEL.YOLO
-        num_classes = len(cfg.MODEL.CLASSES)
+    def check_config(cls, cfg: CfgNode) -> None:
         side = cfg.INPUT.MAX_SIZE_TRAIN
         require(cfg, "INPUT.MAX_SIZE_TRAIN", side % COARSEST_STRIDE == 0, "a multiple of 32")
         require_range(cfg, "INPUT.MIN_SIZE_TEST", COARSEST_STRIDE)
         require_range(cfg, "MODEL.YOLO.SCORE_THRESH_TEST", 0, 1)
         require_range(cfg, "MODEL.YOLO.NMS_THRESH_TEST", 0, 1)
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        yolo = cfg.MODEL.YOLO
+        num_classes = len(cfg.MODEL.CLASSES)
         backbone = build_backbone(cfg)
         strides = {name: shape.stride for name, shape in backbone.output_shape().items()}
         fits = STRIDES.items() <= strides.items()
@@ -101,7 +104,7 @@ class YOLOv5(Detector):
         return Recipe(YoloAugmentation(cfg, side), side, crop=side)
 
     def features(self, images: Tensor) -> dict[str, Tensor]:
-        return self.backbone(images.to(torch.float32, copy=True).div_(255))
+        return self.backbone(in_unit_range(images))
 
     def head_inputs(self, features: dict[str, Tensor]) -> list[Tensor]:
         return self.neck(features)
