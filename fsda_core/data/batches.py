@@ -88,9 +88,8 @@ class Batches:
         """Each plan holds until the next is taken."""
 
         def begin(step: int) -> tuple:
-            collage = self.collage(step)
-            sheets = collage.rows(self._own).sheets
-            return step, collage, self.pool.request(sheets)
+            own = (collage := self.collage(step)).rows(self._own)
+            return step, collage, own, self.pool.request(own.sheets)
 
         # A CPU has no core to spare, and a teacher must first have learnt from the step before.
         ahead = 0 if self.pool.pixels.is_cpu or self.teacher else _STEPS_AHEAD
@@ -98,8 +97,8 @@ class Batches:
         waiting = deque(islice(upcoming, ahead))
         for _ in steps:
             waiting.extend(islice(upcoming, 1))
-            step, collage, keys = waiting.popleft()
-            own, targets = collage.rows(self._own), self._targets(collage).rows(self._own)
+            step, collage, own, keys = waiting.popleft()
+            targets = self._targets(collage).rows(self._own)
             yield Plan(self._painting(own, keys), targets, own.domains, torch.tensor(step))
 
     def collage(self, step: int) -> Collage:

@@ -12,7 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .collage import Colours, Fade
+from .collage import Colours, Fade, sides
+
+_OFF_DIAGONAL = 1e-5  # OpenCV applies a diagonal matrix ten times as slowly as any other
 
 
 class Strokes(NamedTuple):
@@ -110,38 +112,38 @@ def _neighbours(shares: Tensor, length: Tensor) -> tuple[Tensor, Tensor, Tensor]
 def paint_by_piece(painting: Painting, pool: Tensor) -> Tensor:
     """The same as :func:`paint_at_once` on a CPU, but rounded to bytes."""
     pixels, (height, width) = pool.numpy(), painting.size
-    images = np.empty((len(painting.sheets[0].places), height, width, 3), np.uint8)
-    images[:] = np.tile(np.array(painting.fill, np.uint8), (width, 1))
+    row = torch.tensor(painting.fill * width, dtype=torch.uint8)
+    images = row.repeat(len(painting.sheets[0].places), height, 1).unflatten(2, (width, 3)).numpy()
     for sheet, fade in zip(painting.sheets, painting.fades, strict=True):
-        places, whole, outlines, visible, opacities = (x.numpy() for x in sheet)
-        windows = np.ceil(visible - 0.5).astype(int)  # the pixels whose centres are inside
-        for piece in zip(*(windows[..., 2:] > windows[..., :2]).all(2).nonzero(), strict=True):
-            (start, columns, rows), (x0, y0, x1, y1) = places[piece], windows[piece]
-            source = pixels[start : start + columns * rows].reshape(rows, columns, 3)
-            scale = (columns, rows) / (whole[piece][2:] - whole[piece][:2])
-            # OpenCV puts a pixel's centre at whole numbers, where boxes put its corner.
-            shift = ((x0 + 0.5, y0 + 0.5) - whole[piece][:2]) * scale - 0.5
+        windows = (sheet.visible - 0.5).ceil().long()  # the pixels whose centres are inside
+        scales = sheet.places[..., 1:] / sides(sheet.whole)
+        # OpenCV puts a pixel's centre at whole numbers, where boxes put its corner.
+        shifts = (windows[..., :2] + 0.5 - sheet.whole[..., :2]) * scales - 0.5
+        matrices = torch.cat([scales.diag_embed(), shifts[..., None]], dim=3).numpy()
+        places, corners, opacities = (x.tolist() for x in (sheet.places, windows, sheet.opacity))
+        for image, piece in (sides(windows) > 0).all(2).nonzero().tolist():
+            (start, columns, rows), (x0, y0, x1, y1) = places[image][piece], corners[image][piece]
+            window, opacity = images[image, y0:y1, x0:x1], opacities[image][piece]
             patch = cv2.warpAffine(
-                source,
-                np.column_stack([np.diag(scale), shift]),
+                pixels[start : start + columns * rows].reshape(rows, columns, 3),
+                matrices[image, piece],
                 (x1 - x0, y1 - y0),
-                flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
-                borderMode=cv2.BORDER_REPLICATE,
+                window if fade is None and opacity == 1 else None,
+                cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+                cv2.BORDER_REPLICATE,
             )
-            window, opacity = images[piece[0], y0:y1, x0:x1], float(opacities[piece])
             if fade is not None:
-                ends = torch.from_numpy(outlines[piece])
-                u = _share(torch.arange(x0, x1) + 0.5, ends[::2])
-                v = _share(torch.arange(y0, y1) + 0.5, ends[1::2])
+                u = _share(torch.arange(x0, x1) + 0.5, sheet.outline[image, piece, ::2])
+                v = _share(torch.arange(y0, y1) + 0.5, sheet.outline[image, piece, 1::2])
                 mask = opacity * fade(2 * u - 1, 2 * v[:, None] - 1).numpy()
-                patch = cv2.blendLinear(patch, window, mask, 1 - mask)
+                cv2.blendLinear(patch, window, mask, 1 - mask, window)
             elif opacity < 1:
-                patch = cv2.addWeighted(patch, opacity, window, 1 - opacity, 0)
-            window[:] = patch
+                cv2.addWeighted(patch, opacity, window, 1 - opacity, 0, window)
     if painting.colours is not None:
         for image, *colours in zip(images, *(x.tolist() for x in painting.colours), strict=True):
             matrix, lift, saturation, value = colours
-            mixed = cv2.transform(image, np.column_stack([matrix, [lift] * 3]))
-            hsv = cv2.multiply(cv2.cvtColor(mixed, cv2.COLOR_RGB2HSV), (1, saturation, value, 0))
+            mixed = cv2.transform(image, np.column_stack([matrix, [lift] * 3]) + _OFF_DIAGONAL)
+            gains = np.diag([1, saturation, value]) + _OFF_DIAGONAL
+            hsv = cv2.transform(cv2.cvtColor(mixed, cv2.COLOR_RGB2HSV), gains)
             cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB, image)
     return torch.from_numpy(images)
