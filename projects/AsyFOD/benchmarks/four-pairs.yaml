@@ -1,4 +1,4 @@
-# The default method on the first shot set of every pair, and of a drone's thermal camera.
+# The first shot set of every pair, and of a fourth from a drone's thermal camera.
 base: pairs.yaml
 pairs:
   cells: {source: cells/source.json, shots: [cells/shots1.json], test: cells/test.json}
