@@ -87,9 +87,11 @@ class Batches:
     def stream(self, steps: Sequence[int]) -> Iterator[Plan]:
         """Each plan holds until the next is taken."""
 
-        def begin(step: int) -> tuple:
-            own = (collage := self.collage(step)).rows(self._own)
-            return step, collage, own, self.pool.request(own.sheets)
+        def begin(step: int) -> tuple[int, Collage]:
+            collage = self.collage(step)
+            if ahead:
+                self.pool.request(collage.rows(self._own).sheets)
+            return step, collage
 
         # A CPU has no core to spare, and a teacher must first have learnt from the step before.
         ahead = 0 if self.pool.pixels.is_cpu or self.teacher else _STEPS_AHEAD
@@ -97,9 +99,9 @@ class Batches:
         waiting = deque(islice(upcoming, ahead))
         for _ in steps:
             waiting.extend(islice(upcoming, 1))
-            step, collage, own, keys = waiting.popleft()
-            targets = self._targets(collage).rows(self._own)
-            yield Plan(self._painting(own, keys), targets, own.domains, torch.tensor(step))
+            step, collage = waiting.popleft()
+            own, targets = collage.rows(self._own), self._targets(collage).rows(self._own)
+            yield Plan(self._painting(own), targets, own.domains, torch.tensor(step))
 
     def collage(self, step: int) -> Collage:
         dice = Dice(self.sampler.seed, _AUGMENTATION_STREAM, step)
@@ -109,8 +111,8 @@ class Batches:
             return self.augmentation(first, draw, dice)
         count = self.counts[Domain.UNLABELLED]
         labelled, plain = first.rows(slice(-count)), first.rows(slice(-count, None))
-        painting = self._painting(plain, self.pool.request(plain.sheets))
-        painting = tree_map_only(Tensor, lambda x: x.to(self.pool.pixels.device), painting)
+        device = self.pool.pixels.device
+        painting = tree_map_only(Tensor, lambda x: x.to(device), self._painting(plain))
         taught = self.teacher(plain, paint(painting, self.pool.pixels))
         return Collage.cat(
             [
@@ -125,9 +127,9 @@ class Batches:
         images = torch.cat([sheet.images[sheet.shown()] for sheet in sheets]).unique()
         return [str(self.sampler.records[index]["file_name"]) for index in images]
 
-    def _painting(self, collage: Collage, keys: list) -> Painting:
+    def _painting(self, collage: Collage) -> Painting:
         width, height = collage.sizes.amax(0).ceil().long().tolist()
-        strokes = self.pool.strokes(collage.sheets, keys)
+        strokes = self.pool.strokes(collage.sheets)
         return Painting((height, width), strokes, collage.fades, collage.fill, collage.colours)
 
     def _targets(self, collage: Collage) -> Targets:

@@ -49,7 +49,7 @@ def test_a_batch_depends_on_seed_and_step_alone(records, mosaics):
     assert not np.array_equal(images(batches(1), [5]), fifth)
 
 
-@pytest.mark.parametrize("budget", [0, 250_000])
+@pytest.mark.parametrize("budget", [0, 340_000])
 def test_a_set_that_is_too_large_streams_through_the_pool(records, mosaics, budget):
     small, large = (batches_of(sampler_of(records, 64), mosaics, COUNTS, x) for x in (budget, 1e9))
     assert np.array_equal(images(small, range(12)), images(large, range(12)))
