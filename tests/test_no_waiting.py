@@ -1,6 +1,6 @@
 """
 What lets a step be one CUDA graph, as far as it shows without a GPU. The meta device has no values,
-so a read of one raises there. With a GPU, the steps are also captured.
+so a read of one raises there. The steps are also captured: on a GPU, and by an emulator.
 """
 
 from contextlib import nullcontext
@@ -17,7 +17,8 @@ from fsda_core.data import Dataset
 from fsda_core.engine import RunData
 from fsda_core.engine.capture import CapturedStep, tensors_of
 from tests.collages import drawn
-from tests.helpers import TINY_BATCH, TINY_MODEL
+from tests.graph_emulator import emulate_graphs
+from tests.helpers import QUICK_FACTORY, TINY_BATCH, TINY_MODEL, fsda
 
 SSD = [
     *("MODEL.META_ARCHITECTURE", "SSD", "MODEL.BACKBONE.NAME", "build_ssd_timm_backbone"),
@@ -32,7 +33,6 @@ STEPS = {
     "acrofod": ("acrofod",),
     "gmm": ("asyfod-paper", "ASYFOD.DIVISION.ESTIMATOR", "gmm", "INPUT.BOX_EXCHANGE", "gaussian"),
 }
-on_a_gpu = pytest.mark.parametrize("device", ["cuda"] * torch.cuda.is_available())
 
 
 class Recorder(TorchDispatchMode):
@@ -129,25 +129,38 @@ def test_it_compiles_whole_and_once(trainer, step):
     assert counter.frame_count == 1 and len(boxes) > 1
 
 
-@on_a_gpu
+@pytest.fixture(params=["cpu", *["cuda"] * torch.cuda.is_available()])
+def device(request, monkeypatch):
+    if request.param == "cpu":
+        emulate_graphs(monkeypatch)
+    return request.param
+
+
 @pytest.mark.parametrize(
     ("step", "precision", "optimizer"),
     [*((step, "bfloat16", "AdamW") for step in STEPS), ("asyfod", "float16", "SGD")],
 )
 def test_a_captured_step_trains_as_an_eager_one(trainer, device, step, precision, optimizer):
-    losses = []
+    losses, emulated = [], device == "cpu"
     for capture in (True, False):
-        options = "SOLVER.CAPTURE", capture, "SOLVER.PRECISION", precision
+        options = (
+            "SOLVER.CAPTURE",
+            capture,
+            "SOLVER.PRECISION",
+            "float32" if emulated and precision != "float16" else precision,
+        )
         own = trainer(step, device, *options, "SOLVER.OPTIMIZER", optimizer)
-        scalars = [own.step(plan, own.batches.pool) for plan in own.batches.stream(range(12))]
+        own.batches.steady = True
+        scalars = [own.step(plan, own.batches.pool) for plan in own.batches.stream(range(8))]
         losses.append(torch.stack([x["total_loss"].detach() for x in scalars]))
-        assert own.step.captured.enabled == capture
-    torch.testing.assert_close(*losses, rtol=0.2, atol=0)
+        assert own.step.captured.replays == capture
+    torch.testing.assert_close(*losses, rtol=1e-5 if emulated else 0.2, atol=0)
 
 
-@on_a_gpu
 @pytest.mark.parametrize("fault", ["none", "reads", "synchronises", "keeps a number"])
 def test_a_faulty_step_runs_eagerly_with_a_warning(device, fault, caplog):
+    if (device, fault) == ("cpu", "synchronises"):
+        pytest.skip("needs a GPU")
     layer, calls = torch.nn.Linear(1, 1, device=device).requires_grad_(False), []
     layer.bias.zero_()
 
@@ -166,3 +179,17 @@ def test_a_faulty_step_runs_eagerly_with_a_warning(device, fault, caplog):
         assert step(torch.tensor(float(number)))["sum"] == number * (number + 1) / 2
     assert step.replays == (fault == "none") == ("runs eagerly" not in caplog.text)
     assert (len(calls) < 10) == (fault == "none")
+
+
+def test_every_stage_of_the_factory_replays(scenes, device, tmp_path, monkeypatch, caplog):
+    replayed, replay = set(), CapturedStep._replay
+    monkeypatch.setattr(
+        CapturedStep, "_replay", lambda self: replayed.add(self.name) or replay(self)
+    )
+    steps = "SFFSDA.ADAPT.STEPS", 10, "SOLVER.MAX_ITER", 5, "SOLVER.PRECISION", "float32"
+    fsda(
+        *("factory", "run", "--detector", "demo-ssd", "--generator", "demo-generator"),
+        *("--target", scenes.shots, "--labels", "twin", "--out", tmp_path),
+        *(*QUICK_FACTORY, *steps, "MODEL.DEVICE", device),
+    )
+    assert len(replayed) >= 3 and "runs eagerly" not in caplog.text
