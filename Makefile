@@ -45,7 +45,7 @@ test-gpu: export FSDA_OPS := native
 test-gpu: $(READY)
 	$(PYTHON) -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "torch sees no GPU.")'
 	FORCE_CUDA=1 $(INSTALL)
-	$(PYTHON) -m pytest tests/fsda_core/ops tests/test_no_waiting.py -k cuda
+	$(PYTHON) -m pytest tests/fsda_core/ops tests/test_no_waiting.py tests/sffsda/test_capture.py -k cuda
 	mkdir -p output && out=$$(mktemp -d output/test-gpu-XXXX) && \
 	  $(PYTHON) tools/demo.py --out $$out/demo && \
 	  $(PYTHON) tools/demo.py --factory --out $$out/demo-factory && \

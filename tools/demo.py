@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""Draw street scenes, and adapt a detector of clear ones to fog from eight images."""
+"""Draw streets, and adapt a detector of clear ones to fog from eight images."""
 
 from importlib import import_module
 from pathlib import Path

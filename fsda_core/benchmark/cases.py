@@ -59,7 +59,7 @@ class Cases:
     compiled: bool
 
     def at_scale(self, scale: float) -> Iterator[Case]:
-        """1 is a batch of crowded images, and 0.1 one of street scenes."""
+        """1 is a batch of crowded images, and 0.1 one of streets."""
         points, side = round(200 * scale), round(10 * max(scale, 1) ** 0.5)
         yield self.pooling(IMAGES * round(40 * scale), side)
         if self.device.type == "cuda":

@@ -1,4 +1,4 @@
-"""`make demo`: from clear street scenes to foggy ones, by the same code as real data."""
+"""`make demo`: from clear streets to foggy ones, by the same code as real data."""
 
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from .adaptation import adapt
 def run_demo(out: Path, source_steps: int = 700, steps: int = 150) -> dict[str, Scores]:
     """Run again on the same folder, it continues, or prints the finished run's scores."""
     folder = out / "demo-scenes"
-    logger.info(f"Drawing street scenes in {folder}.")
+    logger.info(f"Drawing streets in {folder}.")
     source, shots, test = (write_demo_set(folder, name) for name in ("source", "shots", "test"))
     return adapt(
         source,
@@ -31,7 +31,7 @@ def run_demo(out: Path, source_steps: int = 700, steps: int = 150) -> dict[str, 
 def run_wide_demo(out: Path, twelve_bits: bool = False) -> dict[str, Scores]:
     """30-pixel objects in frames of 4000x3000, with every setting at its default."""
     folder = out / "demo-scenes"
-    logger.info(f"Drawing street scenes in {folder}.")
+    logger.info(f"Drawing streets in {folder}.")
     write_wide_streets(folder, twelve_bits)
     source, shots, test = (folder / f"{name}.json" for name in ("source", "shots", "test"))
     return adapt(source, shots, out, test=test, resume=True)

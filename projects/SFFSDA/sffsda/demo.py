@@ -1,4 +1,4 @@
-"""`make demo-factory`: from clear street scenes to foggy ones, with no clear scene at hand."""
+"""`make demo-factory`: from clear streets to foggy ones, with no clear one at hand."""
 
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from .factory import run_factory
 def run_demo(out: Path) -> dict[str, Scores]:
     """Run again on the same folder, it continues, or prints the finished run's scores."""
     folder = out / "demo-scenes"
-    logger.info(f"Drawing foggy street scenes in {folder}.")
+    logger.info(f"Drawing foggy streets in {folder}.")
     shots, test = (write_demo_set(folder, name) for name in ("shots", "test"))
     # The shots' labels are not used. The texture loss and the metrics would need downloads.
     offline = ["SFFSDA.ADAPT.TEXTURE_WEIGHT", 0, "SFFSDA.METRICS.ENABLED", False]
