@@ -16,7 +16,7 @@ from ..modeling import Detector, build_detector
 from ..ops.native import using
 from .timing import Timing, seconds_of, take_turns
 
-_WARM_UP_BATCHES, _WARM_UP_STEPS = 60, 4  # the batches fill the pool, and the steps are captured
+_WARM_UP_BATCHES, _WARM_UP_STEPS = 200, 4  # the batches fill the pool, and the steps are captured
 _INFERENCE_IMAGES = 32
 _GPU_STEPS_AT_ONCE = 20  # as between two readings of the losses, while the CPU plans ahead
 
