@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 import yaml
 from detectron2.config import CfgNode
 
@@ -26,6 +27,7 @@ class _Timed(Exception):
 def ultralytics_speed(cfg: CfgNode, dataset: Dataset) -> dict[str, Any]:
     """A row of the speed table: YOLOv5nu at `cfg`'s size and batch, with the images in memory."""
     ends: list[float] = []
+    threads = torch.get_num_threads()
 
     def note_end(_: object) -> None:
         ends.append(time.perf_counter())
@@ -41,6 +43,8 @@ def ultralytics_speed(cfg: CfgNode, dataset: Dataset) -> dict[str, Any]:
             raise UserError("--peer needs Ultralytics: pip install ultralytics") from error
         model = YOLO("yolov5n.yaml")
         model.add_callback("on_train_batch_end", note_end)
+        # It would leave a core unused, for itself and for whatever is timed after it.
+        model.add_callback("on_train_start", lambda _: torch.set_num_threads(threads))
         with suppress(_Timed):
             model.train(
                 data=_write_set(dataset, Path(folder)),
