@@ -87,11 +87,12 @@ class Batches:
     def stream(self, steps: Sequence[int]) -> Iterator[Plan]:
         """Each plan holds until the next is taken."""
 
-        def begin(step: int) -> tuple[int, Collage]:
-            collage = self.collage(step)
-            if ahead:
-                self.pool.request(collage.rows(self._own).sheets)
-            return step, collage
+        def begin(step: int) -> tuple[int, Collage, Collage]:
+            with torch.inference_mode(self.teacher is None):  # which makes small ops cheaper
+                own = (collage := self.collage(step)).rows(self._own)
+                if ahead:
+                    self.pool.request(own.sheets)
+            return step, collage, own
 
         # A CPU has no core to spare, and a teacher must first have learnt from the step before.
         ahead = 0 if self.pool.pixels.is_cpu or self.teacher else _STEPS_AHEAD
@@ -99,8 +100,8 @@ class Batches:
         waiting = deque(islice(upcoming, ahead))
         for _ in steps:
             waiting.extend(islice(upcoming, 1))
-            step, collage = waiting.popleft()
-            own, targets = collage.rows(self._own), self._targets(collage).rows(self._own)
+            step, collage, own = waiting.popleft()
+            targets = self._targets(collage).rows(self._own)
             yield Plan(self._painting(own), targets, own.domains, torch.tensor(step))
 
     def collage(self, step: int) -> Collage:

@@ -74,18 +74,17 @@ class Pieces(NamedTuple):
 
     def take(self, index: Tensor) -> "Pieces":
         """`[N,M]` indices into each image's pieces."""
-        flat = index + self.images.shape[1] * torch.arange(len(index))[:, None]
-        return self.map(
-            lambda x: x.flatten(0, 1).index_select(0, flat.flatten()).unflatten(0, index.shape)
-        )
+        corners = index[..., None].expand(-1, -1, 4)
+        return self.map(lambda x: x.gather(1, index if x.ndim == 2 else corners))
 
     def packed(self, kept: Tensor, places: int) -> "Pieces":
         """The first of those `kept`, then padding, in so many places."""
         order = kept.argsort(dim=1, descending=True, stable=True)[:, :places]
-        return self.only(kept).take(order).padded(places)
+        return self.take(order).only(kept.gather(1, order)).padded(places)
 
     def padded(self, places: int) -> "Pieces":
-        extra = places - self.images.shape[1]
+        if not (extra := places - self.images.shape[1]):
+            return self
         return self.map(lambda x: F.pad(x, (0, 0) * (x.ndim - 2) + (0, extra)))
 
     def plus(self, other: "Pieces") -> "Pieces":
@@ -93,10 +92,12 @@ class Pieces(NamedTuple):
 
     def moved(self, scale: Tensor, offset: Tensor) -> "Pieces":
         """Both broadcast to `[N,K,2]`. A negative scale mirrors."""
-        scale, offset = twice(scale), twice(offset)
-        whole, *others = (offset.addcmul(x, scale) for x in (self.whole, *self[2:4]))
-        outline, visible = (x.where(scale > 0, x.roll(2, -1)) for x in others)
+        whole, outline, visible = self._corners(twice(scale), twice(offset), mirrors=True)
         return self._replace(whole=whole, outline=outline, visible=visible)
+
+    def _corners(self, scale: Tensor, offset: Tensor, mirrors: bool) -> list[Tensor]:
+        whole, *others = (offset.addcmul(x, scale) for x in (self.whole, *self[2:4]))
+        return [whole, *(x.where(scale > 0, x.roll(2, -1)) if mirrors else x for x in others)]
 
     def within(self, window: Tensor) -> "Pieces":
         return self._replace(visible=clipped(self.visible, window))
@@ -152,6 +153,8 @@ class Collage:
         )
 
     def rows(self, index: slice | Tensor) -> "Collage":
+        if isinstance(index, slice) and len(range(len(self))[index]) == len(self):
+            return self
         return replace(
             self._each(lambda pieces: pieces.map(lambda x: x[index])),
             sizes=self.sizes[index],
@@ -165,10 +168,17 @@ class Collage:
 
     def placed(self, scale: Tensor, offset: Tensor, sizes: Tensor) -> "Collage":
         """Scaled, moved, and cropped to canvases of `sizes`. All broadcast to `[N,2]`."""
-        scale, offset, sizes = (x.expand(len(self), 2).float() for x in (scale, offset, sizes))
-        canvas = F.pad(sizes, (2, 0))[:, None]
-        moved = self._each(lambda x: x.moved(scale[:, None], offset[:, None]).within(canvas))
-        return replace(moved, sizes=sizes)
+        sizes, mirrors = sizes.expand(len(self), 2).float(), bool(scale.min() < 0)
+        scale, offset, ends = (
+            twice(x.expand_as(sizes).float())[:, None] for x in (scale, offset, sizes)
+        )
+
+        def place(pieces: Pieces) -> Pieces:
+            whole, outline, visible = pieces._corners(scale, offset, mirrors)
+            visible = visible.clamp_(min=0).clamp_(max=ends)
+            return Pieces(pieces.images, whole, outline, visible, *pieces[4:])
+
+        return replace(self._each(place), sizes=sizes)
 
     def joined(self, other: "Collage") -> "Collage":
         """With the next few images of `other` on the same sheets of each, beside its own pieces."""
