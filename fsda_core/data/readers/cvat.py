@@ -67,11 +67,11 @@ def read_cvat(request: Request, path: Path, tree: Element) -> Labels:
                 for index, shape in enumerate(item, start=1):
                     with problems.at(f"{place}, shape {index}"):
                         add(entry, shape, shape.get("label"))
-        shown = None  # the frame before, if the track's object is in it
+        shown: int | None = None  # the frame before, if the track's object is in it
         for shape in item if item.tag == "track" else ():
             with problems.at(f"{place}, frame {shape.get('frame')}"):
                 before, frame, shown = shown, int(shape.attrib["frame"]), None
-                between = range(before + 1, frame) if before is not None else ()
+                between = range(frame if before is None else before + 1, frame)
                 if any(key(item, f"frame_{n:06d}") in entries for n in between[:_LONGEST_STEP]):
                     raise ValueError(
                         f"the track has no shape since frame {before}, so its object would be "
