@@ -15,8 +15,9 @@ from fsda_tools.cli import main
 from asyfod import AsyFODTrainer
 from asyfod.config import method_config_file
 from fsda_core.checkpoint.unpickler import StandIn
+from fsda_core.config import as_overrides
 from fsda_core.data.targets import Batch, Targets
-from fsda_core.modeling import build_detector
+from fsda_core.modeling import build_detector, dinov2
 from sffsda import SFFSDATrainer, load_config
 from sffsda.config import config_file
 
@@ -29,6 +30,11 @@ TINY_MODEL = [
     *("MODEL.YOLO.WIDTH", "0.0625"),
     *("MODEL.DEVICE", "cpu"),
 ]
+TINY_DINOV2_SIZE = [
+    *("MODEL.DINOV2.WIDTH", "64", "MODEL.DINOV2.DEPTH", "4", "MODEL.DINOV2.CHANNELS", "16"),
+    *("MODEL.TIMM.PRETRAINED", "False", "MODEL.DEVICE", "cpu"),
+]
+TINY_DINOV2 = [*as_overrides(dinov2.STARTS["dinov2-small"]), *TINY_DINOV2_SIZE]
 TINY_BATCH = ["INPUT.MAX_SIZE_TRAIN", "64", "SOLVER.IMS_PER_BATCH", "4"]
 TINY_RCNN = [
     *TINY_BATCH,

@@ -22,7 +22,7 @@ from fsda_core.inference import detect_image
 from fsda_core.modeling import build_detector
 from tests.collages import batches_of, drawn, sampler_of, samples
 from tests.fsda_core.data.test_tiling import squares, write_frames
-from tests.helpers import ROOT, TINY_BATCH, TINY_MODEL, TINY_RCNN, fsda, instances
+from tests.helpers import ROOT, TINY_BATCH, TINY_DINOV2, TINY_MODEL, TINY_RCNN, fsda, instances
 
 RCNN = ROOT / "projects/AsyFOD/configs/faster-rcnn.yaml"
 ALIVE = ["MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0.0, "MODEL.RETINANET.SCORE_THRESH_TEST", 0.0]
@@ -32,6 +32,7 @@ RETINANET = [
 ]
 CONFIGS = {
     "YOLOv5": ("", TINY_MODEL),
+    "DINOv2": ("", [*TINY_DINOV2, "SOLVER.PRECISION", "float32"]),
     "SSD": (
         "",
         [
@@ -202,8 +203,8 @@ def test_a_detector_from_outside_adapts_tiles_predicts_and_exports(tmp_path):
 
 
 def test_no_file_outside_a_detectors_folder_tests_for_its_name_or_class():
-    names = "YOLOv5|SSD|GeneralizedRCNN|RetinaNet|RCNNDetector|Detectron2Detector"
+    names = "YOLOv5|DINOv2Detector|SSD|GeneralizedRCNN|RetinaNet|RCNNDetector|Detectron2Detector"
     asks = re.compile(rf'is(instance|subclass)\(.*\b({names})\b|([=!]=|in) \(?"({names})"')
-    own = [ROOT / "fsda_core/modeling" / name for name in ("yolo", "ssd", "detectron2")]
+    own = [ROOT / "fsda_core/modeling" / name for name in ("yolo", "dinov2", "ssd", "detectron2")]
     files = (x for top in ("fsda_core", "projects", "tools") for x in (ROOT / top).rglob("*.py"))
     assert not [x for x in files if x.parent not in own and asks.search(x.read_text("utf-8"))]

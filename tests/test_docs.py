@@ -41,6 +41,10 @@ LIMITS = {
     "SFFSDA.METRICS.SAMPLES": 4,
     "SFFSDA.PRETRAIN.MAX_CHANNELS": 8,
     "INPUT.MAX_SIZE_TRAIN": 160,
+    "INPUT.OBJECT_SIZE": 0,
+    "MODEL.DINOV2.WIDTH": 64,
+    "MODEL.DINOV2.DEPTH": 4,
+    "MODEL.DINOV2.CHANNELS": 16,
 }
 
 
@@ -70,6 +74,7 @@ def small(monkeypatch):
                 if sections[0] in cfg:
                     node = reduce(getattr, sections, cfg)
                     node[name] = min(node[name], most)
+            cfg.MODEL.TIMM.PRETRAINED &= cfg.MODEL.META_ARCHITECTURE != "DINOv2Detector"
             check(cfg)
 
         monkeypatch.setattr(trainer, "check_config", staticmethod(check_config))

@@ -18,7 +18,7 @@ from fsda_core.engine import RunData
 from fsda_core.engine.capture import CapturedStep, tensors_of
 from tests.collages import drawn
 from tests.graph_emulator import emulate_graphs
-from tests.helpers import QUICK_FACTORY, TINY_BATCH, TINY_MODEL, fsda
+from tests.helpers import QUICK_FACTORY, TINY_BATCH, TINY_DINOV2, TINY_MODEL, fsda
 
 SSD = [
     *("MODEL.META_ARCHITECTURE", "SSD", "MODEL.BACKBONE.NAME", "build_ssd_timm_backbone"),
@@ -30,6 +30,7 @@ STEPS = {
     "asyfod": ("asyfod",),
     "ssd": ("joint", *SSD),
     "ssd, asyfod": ("asyfod", *SSD),
+    "dinov2": ("asyfod", *TINY_DINOV2, "SOLVER.OPTIMIZER", "Muon"),
     "acrofod": ("acrofod",),
     "gmm": ("asyfod-paper", "ASYFOD.DIVISION.ESTIMATOR", "gmm", "INPUT.BOX_EXCHANGE", "gaussian"),
 }
@@ -66,8 +67,8 @@ def trainer(tmp_path, monkeypatch):
 
         method, *own = STEPS[step]
         start = ["MODEL.FROM_SOURCE_MODEL", False, "OUTPUT_DIR", tmp_path / "run", *overrides]
-        file = method_config_file(method)
-        cfg = AsyFODTrainer.load_config(file, TINY_MODEL, TINY_BATCH, own, start)
+        file, model = method_config_file(method), [] if step == "dinov2" else TINY_MODEL
+        cfg = AsyFODTrainer.load_config(file, model, TINY_BATCH, own, start)
         cfg.MODEL.DEVICE = device
         return AsyFODTrainer(cfg, data=RunData([dataset("s", 2)], [dataset("t", 1)], []))
 
@@ -104,7 +105,7 @@ def test_a_step_reads_nothing_and_takes_nothing_from_the_host(trainer, meta_opti
     assert len(recorder.ops) > 1000 and not recorder.from_host
 
 
-@pytest.mark.parametrize("step", ["joint", "asyfod", "ssd"])
+@pytest.mark.parametrize("step", ["joint", "asyfod", "ssd", "dinov2"])
 def test_its_ops_do_not_depend_on_the_numbers_of_images_and_boxes(trainer, meta_optimizer, step):
     few = dispatched(trainer(step, "meta"))
     many = dispatched(trainer(step, "meta", "SOLVER.IMS_PER_BATCH", 12, boxes=25))
@@ -138,7 +139,10 @@ def device(request, monkeypatch):
 
 @pytest.mark.parametrize(
     ("step", "precision", "optimizer"),
-    [*((step, "bfloat16", "AdamW") for step in STEPS), ("asyfod", "float16", "SGD")],
+    [
+        *((step, "bfloat16", "Muon" if step == "dinov2" else "AdamW") for step in STEPS),
+        ("asyfod", "float16", "SGD"),
+    ],
 )
 def test_a_captured_step_trains_as_an_eager_one(trainer, device, step, precision, optimizer):
     losses, emulated = [], device == "cpu"

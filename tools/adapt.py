@@ -25,13 +25,13 @@ def build_parser() -> argparse.ArgumentParser:
     add("--source", required=True, metavar="DATA", help="the labelled source set")
     add("--shots", required=True, metavar="DATA", help="the target images, labelled or not")
     add("--test", metavar="DATA", help="other labelled target images, used only for scores")
-    add("--unlabelled", metavar="IMAGES", help="more target images, which a mean teacher labels")
+    add("--unlabelled", metavar="IMAGES", help="more target images, which a teacher labels")
     add("--out", required=True, metavar="DIR", help="the folder for the model, scores and report")
     add(
         "--weights",
-        metavar="FILE",
-        help="a detector to start source training from, or 'scratch' "
-        "(default: an ImageNet backbone, downloaded once)",
+        metavar="START",
+        help="where source training starts: dinov2-small (default, downloaded once), dinov2-base, "
+        "a detector's file, or for a new YOLOv5 imagenet or scratch",
     )
     add("--source-model", metavar="FILE", help="a trained source detector: skips source training")
     add(
@@ -40,10 +40,27 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="NAME",
         help="asyfod (default), asyfod-paper, acrofod, joint, finetune or source-only",
     )
+    add(
+        "--teacher",
+        default="auto",
+        metavar="auto|none",
+        help="whether a DINOv2 detector is trained to help label the unlabelled images (default: "
+        "auto, which does so unless the detector is one itself)",
+    )
     add("--class-map", metavar="FILE", help="lines of `old: new`, or `old: null` to drop a class")
     add("--compare", action="store_true", help="also run the baselines")
-    add("--size", type=int, metavar="PX", help="long side (default: the checkpoint's, or 640)")
-    add("--source-steps", type=int, metavar="N", help="steps of source training (default: 1000)")
+    add(
+        "--size",
+        type=int,
+        metavar="PX",
+        help="long side (default: for DINOv2 by the boxes' sizes, else the checkpoint's or 640)",
+    )
+    add(
+        "--source-steps",
+        type=int,
+        metavar="N",
+        help="steps of source training (default: 400 for DINOv2, else 1000)",
+    )
     add("--steps", type=int, metavar="N", help="steps of adaptation (default: 150)")
     add(
         "--folds",

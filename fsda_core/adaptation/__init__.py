@@ -4,6 +4,7 @@ from .chain import AdaptationChain, Methods, data_flags
 from .command import run_adaptation
 from .conclusion import OUTPUTS, conclude, offer
 from .findings import Outcome
+from .resuming import kept_settings
 
 __all__ = [
     "OUTPUTS",
@@ -12,6 +13,7 @@ __all__ = [
     "Outcome",
     "conclude",
     "data_flags",
+    "kept_settings",
     "offer",
     "run_adaptation",
 ]

@@ -11,19 +11,20 @@ from ..config import require
 from ..data import Dataset
 from ..data.commands import write_coco
 from ..engine import RunData, locked_by_group, run_folder
+from ..engine.initialization import initialize_detector
 from ..engine.stages import Trained
 from ..errors import UserError
 from ..evaluation import Scores
 from ..evidence import SOURCE_ONLY, START, Folds
 from ..log import logger
 from ..report import Section
-from .chain import SHOTS_ONLY, SOURCE, AdaptationChain
+from .chain import SHOTS_ONLY, SOURCE, TEACHER, AdaptationChain
 from .conclusion import OUTPUTS, conclude, remove_reports
 from .findings import Outcome
 
 DEFAULT_FOLDS = 3
 _BASELINES = "baselines"
-_OUTPUTS = (*OUTPUTS, START, SOURCE, SHOTS_ONLY, _BASELINES, "folds-*")
+_OUTPUTS = (*OUTPUTS, START, SOURCE, SHOTS_ONLY, TEACHER, _BASELINES, "folds-*")
 _REMEDY = "Give --test, or labelled shots and --folds of 2 or more."
 
 
@@ -48,6 +49,9 @@ def run_adaptation(
     if compare and not (data.tests or fold_shots):
         raise UserError("--compare needs --test, or labelled shots to cross-validate on.")
     chain.later_steps = steps * (1 + len(fold_shots))
+    if method != SOURCE_ONLY and (teacher := chain.teacher(data)):
+        # Now, and not after minutes of training, is the time to find that its weights are missing.
+        initialize_detector(teacher.source_config(), data.source)
 
     with locked_by_group(out):
         if not run_folder.trained_model(out).exists():
@@ -121,7 +125,7 @@ def _cross_validate(
         sets = replace(data, shots=[shots], tests=[])
         fold_rows.append({})
         for name, place in places.items():
-            fold_rows[-1] |= chain.adapt(name, source, sets, str(fold / place), flags)
+            fold_rows[-1] |= chain.adapt(name, source, sets, place, flags, fold)
     return fold_rows
 
 

@@ -36,7 +36,8 @@ def accuracy_table(results: Mapping[str, Any]) -> str:
             scores = [run["scores"][score] for run in runs.values() if run["pair"] == pair]
             line[_as_text(pair if score == "AP" else f"{pair}, {score}")] = _mean_and_spread(scores)
         means = (mean(run["scores"][key] for run in runs.values()) for key in ("AP", "AP50"))
-        line["Mean AP / AP50"] = " / ".join(f"{value:.1f}" for value in means)
+        whole = {run["pair"] for run in runs.values()} == set(pairs)
+        line["Mean AP / AP50"] = " / ".join(f"{value:.1f}" for value in means) if whole else ""
         differences = (
             [] if name == reference else _differences(runs, rows.get(reference, {}), score)
         )
@@ -45,6 +46,9 @@ def accuracy_table(results: Mapping[str, Any]) -> str:
             gains = [] if name == SOURCE_ONLY else _differences(runs, rows[SOURCE_ONLY], score)
             line["Least gain"] = f"{min(gains):+.1f}" if gains else ""
         line["Minutes"] = f"{mean(run['seconds'] for run in runs.values()) / 60:.1f}"
+        for title, key in (("MB", "megabytes"), ("Images/s", "images_a_second")):
+            if values := [run[key] for run in runs.values() if key in run]:
+                line[title] = " to ".join(dict.fromkeys(f"{f(values):.0f}" for f in (min, max)))
         lines.append(line)
     return tabulate(lines, "keys", "github", disable_numparse=True)
 

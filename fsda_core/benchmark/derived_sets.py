@@ -1,7 +1,9 @@
 """The sets that a plan makes from a pair's own: halves of its test set, and more or fewer shots."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -14,17 +16,41 @@ from ..errors import UserError, some_of
 from ..suggestion import choose_images
 
 
-def halves(test: str, folder: Path) -> tuple[Path, Path]:
-    """A random half to score on, and the other. The same set always divides alike."""
+def halves(test: str, folder: Path, kind: str, groups: str | None = None) -> tuple[Path, Path]:
+    """
+    A half to score on, and the other. The same set always divides alike.
+
+    Args:
+        kind: "half" for a random one, or "alternate" to score every second image or group.
+        groups: a regular expression. Images in whose names it finds the same stay together.
+    """
     dataset = load_dataset(test, Role.TEST)
-    if len(dataset.records) < 2:
-        raise UserError(f"{test} has one image, so it has no halves. Remove 'test: half'.")
-    order = np.random.default_rng(0).permutation(len(dataset.records))
+    count = len(dataset.records)
+    if kind == "half":
+        is_scored = np.random.default_rng(0).permutation(count).argsort() < count / 2
+    else:
+        is_scored = np.array(_group_numbers(dataset, groups) if groups else range(count)) % 2 == 1
+    if is_scored.all() or not is_scored.any():
+        raise UserError(f"{test} has one image or group, so no halves. Remove 'test: {kind}'.")
     scored, other = (
-        replace(dataset, records=[dataset.records[index] for index in sorted(half)])
-        for half in np.array_split(order, 2)
+        replace(dataset, records=list(compress(dataset.records, half)))
+        for half in (is_scored, ~is_scored)
     )
     return _saved(scored, folder / "scored-half.json"), _saved(other, folder / "other-half.json")
+
+
+def _group_numbers(dataset: Dataset, pattern: str) -> list[int]:
+    numbers: dict[str, int] = {}
+    result = []
+    for name in (Path(record["file_name"]).name for record in dataset.records):
+        try:
+            found = re.search(pattern, name)
+        except re.error as error:
+            raise UserError(f"'groups: {pattern}' is no regular expression: {error}.") from error
+        if not found:
+            raise UserError(f"'groups: {pattern}' finds nothing in {name}, of {dataset.name}.")
+        result.append(numbers.setdefault(found[0], len(numbers)))
+    return result
 
 
 def first_shots(sets: Sequence[str], count: int, path: Path) -> Path:

@@ -10,6 +10,7 @@ from detectron2.data import DatasetCatalog
 
 from ..errors import UserError, some_of
 from ..model_zoo import DETECTORS, GENERATORS
+from ..modeling.dinov2 import STARTS
 from ..parsing import read_yaml
 from .plan_fields import Fields
 
@@ -21,7 +22,7 @@ _PAIR_KEYS = ("source", "shots", "test", "class_map")
 _ROW_KEYS = ("method", "settings", "shots")
 # Those that only one command has: of the plan, of a pair and of a row.
 _OWN_KEYS = {
-    "adapt": (("test",), (), ("other_half",)),
+    "adapt": (("test", "speed"), ("groups",), ("other_half",)),
     "factory": (
         ("seeds",),
         ("detector", "generator", "source_text", "target_text", "labels"),
@@ -44,6 +45,7 @@ class Pair:
     source_text: str | None
     target_text: str | None
     labels: str | None
+    groups: str | None
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Row:
         shots: how many images to take, from the shot set and then from the following ones.
         other_half: what becomes of the test images that are not scored. "labelled": they are the
             shots. "unlabelled": a further stage trains on them. "unused": that stage without them.
+            "true-labels": that stage with their own labels in the place of the teacher's.
             "random" and "suggested": the shots are chosen from them, by chance or `fsda suggest`.
         guidance: "images", "text" or "none", where the generator is not to get all the pair has.
         labels: in the place of the pair's.
@@ -80,7 +83,8 @@ class Plan:
     score: str
     shot_sets: int | None
     seeds: int
-    half_test: bool
+    test: str
+    speed: bool
     weights: str | None
     size: int | None
     source_steps: int | None
@@ -123,8 +127,10 @@ def read_plan(path: Path, data: Path | None = None) -> Plan:
     for name, content in fields.entries("methods").items():
         row = Fields(content or {}, f"{place}, method {name}", (*_ROW_KEYS, *row_keys))
         rows[name] = _read_row(name, row, path.parent)
-    half_test = fields.choice("test", ("whole", "half")) == "half"
-    if not half_test and any(row.other_half for row in rows.values()):
+    test = fields.choice("test", ("whole", "half", "alternate")) or "whole"
+    if test != "alternate" and any(pairs[name].groups for name in only):
+        raise UserError(f"{path}: a pair's 'groups' divide its test set only by 'test: alternate'.")
+    if test == "whole" and any(row.other_half for row in rows.values()):
         raise UserError(f"{path}: 'other_half' trains on test images, so it needs 'test: half'.")
     if (seeds := fields.count("seeds") or 1) > _MOST_SEEDS:
         raise UserError(f"{path}: 'seeds' is their number, and at most {_MOST_SEEDS}.")
@@ -137,8 +143,9 @@ def read_plan(path: Path, data: Path | None = None) -> Plan:
         score=fields.text("score") or "AP",
         shot_sets=fields.count("shot_sets"),
         seeds=seeds,
-        half_test=half_test,
-        weights=_file(folder, fields.text("weights"), "scratch", *DETECTORS),
+        test=test,
+        speed=fields.choice("speed", ("yes", "no")) == "yes",
+        weights=_file(folder, fields.text("weights"), "scratch", "imagenet", *STARTS, *DETECTORS),
         size=fields.count("size"),
         source_steps=fields.count("source_steps"),
         steps=fields.count("steps"),
@@ -167,12 +174,13 @@ def _read_pair(fields: Fields, command: str, folder: Path, plan_folder: Path) ->
         source_text=fields.text("source_text"),
         target_text=fields.text("target_text"),
         labels=_file(plan_folder, fields.text("labels"), "twin"),
+        groups=fields.text("groups"),
     )
 
 
 def _read_row(name: str, fields: Fields, plan_folder: Path) -> Row:
     other_half = fields.choice(
-        "other_half", ("labelled", "unlabelled", "unused", "random", "suggested")
+        "other_half", ("labelled", "unlabelled", "unused", "true-labels", "random", "suggested")
     )
     if other_half == "labelled" and fields.count("shots"):
         raise UserError(

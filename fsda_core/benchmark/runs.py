@@ -1,6 +1,7 @@
 """Working through the runs of plans, whichever command they are of."""
 
 import json
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,12 +10,15 @@ from typing import Any
 import torch
 from detectron2.config import CfgNode
 
+from ..checkpoint import read_checkpoint
 from ..config.machine import training_dtype
 from ..data import Dataset
 from ..data.dataset import Record
+from ..engine import Predictor
 from ..engine.stages import Stages, Trained
 from ..errors import UserError, some_of
 from ..files import locked, require_unused, write_json, write_text
+from ..inference import detect_records
 from ..log import logger
 from ..parsing import read_json, read_lines
 from .accuracy_table import FORMAT_VERSION, accuracy_table
@@ -22,6 +26,7 @@ from .plan import Plan
 from .timing import describe_machine
 
 _RUNS = "benchmark-runs"
+_TIMED_IMAGES = 48
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,24 @@ def run_result(stages: Stages, cfg: CfgNode, trained: Trained) -> dict[str, Any]
         write_json(folder / "result.json", inputs | result)
 
     return read_json(stages.run("result", inputs, "result.json", work))
+
+
+def size_and_speed(stages: Stages, model: Path, test: Dataset, cfg: CfgNode) -> dict[str, Any]:
+    """Of predicting on some of the test set's files. Models of one kind and scale share it."""
+    checkpoint = read_checkpoint(model)
+    records = test.records[:: max(1, len(test.records) // _TIMED_IMAGES)][:_TIMED_IMAGES]
+    inputs = checkpoint.settings | {"test set": test.digest()}
+
+    def work(folder: Path) -> None:
+        detector = Predictor(model, overrides=["MODEL.DEVICE", cfg.MODEL.DEVICE]).detector
+        detect_records(detector, records[:4])
+        start = time.perf_counter()
+        detect_records(detector, records)
+        speed = len(records) / (time.perf_counter() - start)
+        result = {"megabytes": model.stat().st_size / 1e6, "images_a_second": speed}
+        write_json(folder / "speed.json", {key: round(x, 1) for key, x in result.items()})
+
+    return read_json(stages.run("speed", inputs, "speed.json", work))
 
 
 def _require_score(plan: Plan, test: Dataset) -> None:

@@ -42,8 +42,7 @@ def check_core_config(cfg: CfgNode) -> None:
         require_range(cfg, key, *bounds)
     for key, choices in _CHOICES.items():
         require_choice(cfg, key, choices)
-    require_range(cfg, "MEAN_TEACHER.IGNORE_THRESH", 0, cfg.MEAN_TEACHER.SCORE_THRESH)
-    for key in (*DATA_KEYS, "MODEL.CLASSES"):
+    for key in (*DATA_KEYS, "MODEL.CLASSES", "TEACHER.MODELS"):
         require(cfg, key, all(isinstance(v, str) for v in _value(cfg, key)), "a list of names")
     _check_pixels(cfg)
     gains = cfg.INPUT.HSV_JITTER
@@ -91,14 +90,19 @@ def _value(cfg: CfgNode, key: str) -> Any:
 _RANGES: dict[str, tuple[float, ...]] = {
     "SEED": (0, 2**31),
     "DATASETS.PSEUDO_LABELS.SCORE_THRESH": (0, 1),
-    "MEAN_TEACHER.SHARE": (0, 1),
-    "MEAN_TEACHER.SCORE_THRESH": (0, 1),
+    "TEACHER.SOURCE_STEPS": (0,),
+    "TEACHER.ADAPTATION_STEPS": (0,),
+    "TEACHER.SCORE_THRESH": (0, 1),
+    "TEACHER.DOUBT_FACTOR": (0, 1),
+    "TEACHER.SHARE": (0, 1),
+    "TEACHER.STEPS_FACTOR": (1,),
     "DATALOADER.TARGET_SHARE": (0, 1),
     "DATALOADER.NUM_WORKERS": (-1,),
     "DATALOADER.CACHE_MB": (0,),
     "INPUT.MAX_SIZE_TRAIN": (64, 8192),
     "INPUT.MAX_SIZE_TEST": (32, 8192),
     "INPUT.MIN_SIZE_TEST": (0,),
+    "INPUT.OBJECT_SIZE": (0, 8192),
     "INPUT.TILES.FRAME": (0,),
     "INPUT.TILES.OVERLAP": (0,),
     "INPUT.SSD.MAX_ZOOM_OUT": (1, 100),
@@ -125,7 +129,7 @@ _RANGES: dict[str, tuple[float, ...]] = {
 _CHOICES = {
     "INPUT.FORMAT": ("RGB", "BGR"),
     "INPUT.RANDOM_FLIP": ("horizontal", "vertical", "none"),
-    "SOLVER.OPTIMIZER": ("AdamW", "SGD"),
+    "SOLVER.OPTIMIZER": ("AdamW", "Muon", "SGD"),
     "SOLVER.PRECISION": ("auto", "float32", "bfloat16", "float16"),
 }
 _OTHER_KEYS_READ = (

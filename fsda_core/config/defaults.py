@@ -33,12 +33,13 @@ def add_core_config(cfg: CfgNode) -> None:
     cfg.MODEL.TIMM.PRETRAINED = True
     # Keep batch norm's statistics as they are.
     cfg.MODEL.FREEZE_BATCH_NORM = False
+    _add_dinov2_config(cfg)
     _add_yolo_config(cfg)
     _add_ssd_config(cfg)
 
     # Each entry of TRAIN (the source), SHOTS and TEST is a registered name or a path.
     cfg.DATASETS.SHOTS = ()
-    # Further target images, for the mean teacher. Any labels that they have are not read.
+    # Further target images, for the teacher. Any labels that they have are not read.
     cfg.DATASETS.UNLABELLED = ()
     # A file of `old: new` lines that renames, merges or drops the classes of all these sets.
     cfg.DATASETS.CLASS_MAP = ""
@@ -48,12 +49,25 @@ def add_core_config(cfg: CfgNode) -> None:
     cfg.DATASETS.PSEUDO_LABELS.ENABLED = False
     cfg.DATASETS.PSEUDO_LABELS.SCORE_THRESH = 0.5
 
-    cfg.MEAN_TEACHER = CfgNode()
-    # The unlabelled images' share of SOLVER.IMS_PER_BATCH, which the source's gives up.
-    cfg.MEAN_TEACHER.SHARE = 0.375
-    # The teacher's boxes from this score are labels. Those between the two are not background.
-    cfg.MEAN_TEACHER.SCORE_THRESH = 0.6
-    cfg.MEAN_TEACHER.IGNORE_THRESH = 0.05
+    # What labels DATASETS.UNLABELLED, once, before the first step.
+    cfg.TEACHER = CfgNode()
+    # The detectors that vote beside MODEL.WEIGHTS. `fsda adapt` trains one, and writes it here.
+    cfg.TEACHER.MODELS = ()
+    # What that one starts from, as --weights. Empty: none is trained.
+    cfg.TEACHER.START = "dinov2-small"
+    # Its steps on the source, and on the shots too. 0: those of `fsda adapt` from that start.
+    cfg.TEACHER.SOURCE_STEPS = 0
+    cfg.TEACHER.ADAPTATION_STEPS = 0
+    # The teacher's boxes from this score are labels. 0: calibrated for each class on the shots.
+    cfg.TEACHER.SCORE_THRESH = 0.0
+    # Those from this multiple of the threshold up to it are neither object nor background.
+    cfg.TEACHER.DOUBT_FACTOR = 0.5
+    # The labelled images' share of SOLVER.IMS_PER_BATCH, which the source's gives up.
+    cfg.TEACHER.SHARE = 0.5625
+    # `fsda adapt` trains on them for this multiple of its steps on the shots.
+    cfg.TEACHER.STEPS_FACTOR = 3
+    # Leave out the images that nearly copy a test image.
+    cfg.TEACHER.DROP_NEAR_COPIES = True
 
     # Which sets fill a batch: "source", "target" (the shots) or both.
     cfg.DATALOADER.DOMAINS = ("source",)
@@ -70,6 +84,9 @@ def add_core_config(cfg: CfgNode) -> None:
     cfg.INPUT.MAX_SIZE_TRAIN = 640
     cfg.INPUT.MAX_SIZE_TEST = 0  # 0: as in training
     cfg.INPUT.MIN_SIZE_TEST = 100_000  # never reached, so that the long side decides. For SSD, 0
+    # If not 0, each set's images get the long side at which the small objects of its smallest class
+    # measure this many pixels. Training then writes MAX_SIZE_TRAIN and MAX_SIZE_TEST.
+    cfg.INPUT.OBJECT_SIZE = 0
     # For images of more than 8 bits, stacks, and those with other channels than grey or RGB.
     cfg.INPUT.PIXELS = CfgNode()
     # The values that become black and white. Empty: MEASURED_RANGE, which training writes.
@@ -81,6 +98,8 @@ def add_core_config(cfg: CfgNode) -> None:
     cfg.INPUT.PIXELS.PLANE = ""
     # Where whole frames would make the objects too small. Training writes the others.
     cfg.INPUT.TILES = CfgNode({"ENABLED": True})
+    # The smallest class decides that. False: the median of all boxes.
+    cfg.INPUT.TILES.PER_CLASS = True
     # Images are scaled by MAX_SIZE_TEST / FRAME, and cut into tiles of MAX_SIZE_TRAIN. 0: no tiles.
     cfg.INPUT.TILES.FRAME = 0
     cfg.INPUT.TILES.OVERLAP = 0
@@ -101,7 +120,8 @@ def add_core_config(cfg: CfgNode) -> None:
         {"DISTORT_COLOURS": True, "SHUFFLE_CHANNELS": True, "MAX_ZOOM_OUT": 4.0}
     )
 
-    cfg.SOLVER.OPTIMIZER = "AdamW"  # or "SGD", with Nesterov momentum
+    # Or "Muon" (for new convolutions, with AdamW for the rest), or "SGD" with Nesterov momentum.
+    cfg.SOLVER.OPTIMIZER = "AdamW"
     cfg.SOLVER.IMS_PER_BATCH = 16  # source and target together, over all processes
     cfg.SOLVER.MAX_ITER = 1000
     cfg.SOLVER.BASE_LR = 0.001
@@ -133,6 +153,17 @@ def add_core_config(cfg: CfgNode) -> None:
     cfg.TEST.DETECTIONS_PER_IMAGE = 100
     # Also score as AsyFOD's authors do.
     cfg.TEST.ALL_POINT_AP50 = False
+
+
+def _add_dinov2_config(cfg: CfgNode) -> None:
+    dinov2 = cfg.MODEL.DINOV2 = CfgNode()
+    # Of the transformer. The published small one has 384 and 12, and the base one 768 and 12.
+    dinov2.WIDTH = 384
+    dinov2.DEPTH = 12
+    dinov2.CHANNELS = 128  # of the neck and the head
+    dinov2.TRAINED_BLOCKS = 4  # the last ones
+    dinov2.SCORE_THRESH_TEST = 0.003
+    dinov2.NMS_THRESH_TEST = 0.6
 
 
 def _add_yolo_config(cfg: CfgNode) -> None:

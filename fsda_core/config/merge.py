@@ -59,7 +59,7 @@ def as_lists(value: Any) -> Any:
 def read_file(path: str | Path) -> dict[str, Any]:
     """The dotted keys of a YAML file and those it inherits through `_BASE_`."""
     try:
-        return flatten(_FileLoader.load_yaml_with_base(str(path), allow_unsafe=False))
+        return _migrated(flatten(_FileLoader.load_yaml_with_base(str(path), allow_unsafe=False)))
     except UserError as error:
         if str(path) in str(error):
             raise
@@ -72,6 +72,18 @@ def read_file(path: str | Path) -> dict[str, Any]:
         raise UserError(f"{path} is empty, or not a YAML mapping of config keys.") from error
     except (yaml.YAMLError, ValueError, AssertionError) as error:
         raise UserError(f"{path} is not a plain YAML mapping of config keys: {error}") from error
+
+
+def _migrated(values: dict[str, Any]) -> dict[str, Any]:
+    """The `config.yaml` of a run that had the mean teacher's keys, in today's."""
+    if not (values.get("RUN.FORMAT_VERSION") and "MEAN_TEACHER.SHARE" in values):
+        return values
+    kept = {key: value for key, value in values.items() if not key.startswith("MEAN_TEACHER.")}
+    if not values.get("DATASETS.UNLABELLED"):
+        return kept
+    own = {key: values[f"MEAN_TEACHER.{key}"] for key in ("SHARE", "SCORE_THRESH")}
+    own |= {"START": "", "STEPS_FACTOR": 1, "DROP_NEAR_COPIES": False}
+    return kept | flatten(own, "TEACHER.")
 
 
 def as_overrides(values: Mapping[str, Any]) -> list[Any]:

@@ -1,7 +1,7 @@
 """Training batches. Each is a function of the seed and the step, so a resumed run repeats none."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -10,7 +10,6 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from ..config import require
 from .collage import Augmentation, Collage, Dice, Kind, Pieces
@@ -27,17 +26,25 @@ def uses_unlabelled(cfg: CfgNode) -> bool:
     return bool(cfg.DATASETS.UNLABELLED) and "target" in cfg.DATALOADER.DOMAINS
 
 
-def batch_counts(cfg: CfgNode) -> dict[Domain, int]:
-    """How many images of a batch each domain gets."""
+def batch_counts(cfg: CfgNode, unlabelled_per_shot: float = 0.0) -> dict[Domain, int]:
+    """
+    How many images of a batch each domain gets.
+
+    Args:
+        unlabelled_per_shot: how many times as many as the shots the model-labelled images are.
+            None of them is shown more often than a shot.
+    """
     size, processes = cfg.SOLVER.IMS_PER_BATCH, comm.get_world_size()
     counts = {Domain[name.upper()]: size for name in cfg.DATALOADER.DOMAINS}
     if len(counts) == 2:
         target = min(max(round(size * cfg.DATALOADER.TARGET_SHARE), 1), size - 1)
         counts = {Domain.SOURCE: size - target, Domain.TARGET: target}
+    first = min(counts)  # the source, if there is one, gives up its places
     if uses_unlabelled(cfg):
-        first = min(counts)  # the source, if there is one, gives up its places
         require(cfg, "SOLVER.IMS_PER_BATCH", counts[first] > 1, "larger for unlabelled images")
-        count = min(max(round(size * cfg.MEAN_TEACHER.SHARE), 1), counts[first] - 1)
+    if unlabelled_per_shot:
+        wanted = min(size * cfg.TEACHER.SHARE, unlabelled_per_shot * counts[Domain.TARGET])
+        count = min(max(round(wanted), 1), counts[first] - 1)
         counts |= {first: counts[first] - count, Domain.UNLABELLED: count}
     require(cfg, "SOLVER.IMS_PER_BATCH", size % processes == 0, f"a multiple of {processes}")
     return counts
@@ -62,7 +69,6 @@ class Batches:
 
     Args:
         open_classes: `[C]`, those that the shots do not label.
-        teacher: labels the step's unlabelled images, given them also painted.
         steady: keep the padded shapes from step to step, as a captured step needs. They grow when
             a batch does not fit, so no box is ever lost. Otherwise each batch has its own.
     """
@@ -74,13 +80,12 @@ class Batches:
         augmentation: Augmentation,
         counts: Mapping[Domain, int],
         open_classes: Tensor,
-        teacher: Callable[[Collage, Tensor], Collage] | None = None,
         steady: bool = False,
         rank: int = 0,
         world_size: int = 1,
     ) -> None:
         self.sampler, self.pool, self.augmentation = sampler, pool, augmentation
-        self.counts, self.open_classes, self.teacher = counts, open_classes, teacher
+        self.counts, self.open_classes = counts, open_classes
         self.steady, self._own = steady, slice(rank, None, world_size)
         self._places = {"boxes": 1, "regions": 0}
 
@@ -88,14 +93,13 @@ class Batches:
         """Each plan holds until the next is taken."""
 
         def begin(step: int) -> tuple[int, Collage, Collage]:
-            with torch.inference_mode(self.teacher is None):  # which makes small ops cheaper
+            with torch.inference_mode():  # which makes small ops cheaper
                 own = (collage := self.collage(step)).rows(self._own)
                 if ahead:
                     self.pool.request(own.sheets)
             return step, collage, own
 
-        # A CPU has no core to spare, and a teacher must first have learnt from the step before.
-        ahead = 0 if self.pool.pixels.is_cpu or self.teacher else _STEPS_AHEAD
+        ahead = 0 if self.pool.pixels.is_cpu else _STEPS_AHEAD  # a CPU has no core to spare
         upcoming = map(begin, steps)
         waiting = deque(islice(upcoming, ahead))
         for _ in steps:
@@ -108,19 +112,7 @@ class Batches:
         dice = Dice(self.sampler.seed, _AUGMENTATION_STREAM, step)
         first = self.sampler.in_order(self.counts, step, dice)
         draw = partial(self.sampler.draw, counts=self.counts, step=step, dice=dice)
-        if self.teacher is None:
-            return self.augmentation(first, draw, dice)
-        count = self.counts[Domain.UNLABELLED]
-        labelled, plain = first.rows(slice(-count)), first.rows(slice(-count, None))
-        device = self.pool.pixels.device
-        painting = tree_map_only(Tensor, lambda x: x.to(device), self._painting(plain))
-        taught = self.teacher(plain, paint(painting, self.pool.pixels))
-        return Collage.cat(
-            [
-                self.augmentation(labelled, draw, dice),
-                self.augmentation(taught, lambda x: taught.rows(dice.below(count, len(x))), dice),
-            ]
-        )
+        return self.augmentation(first, draw, dice)
 
     def files(self, step: int) -> list[str]:
         """All the images that went into this process's part of a step's batch."""
@@ -154,8 +146,6 @@ class Batches:
 
     def _packed(self, name: str, labels: Pieces, kept: Tensor) -> Pieces:
         needed = int(kept.sum(1).max())
-        if self.teacher:  # each process's has its own batch-norm statistics, and so its own boxes
-            needed = max(comm.all_gather(needed))
         if self.steady and needed > self._places[name]:
             self._places[name] = 2 * needed + 8  # so that it seldom grows again
         return labels.packed(kept, max(needed, self._places[name]))

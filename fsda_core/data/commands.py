@@ -141,12 +141,16 @@ def _covering(records: list[Record], count: int) -> list[Record]:
 
 
 def write_coco(dataset: Dataset, out: Path) -> None:
-    """With paths from `out` to the images, where they are."""
-    content, folder = to_coco(dataset), out.absolute().parent.resolve()
+    write_json(out, content := coco_at(dataset, out))
+    logger.info(f"{out}: {len(content['images'])} images, {len(content['annotations'])} boxes.")
+
+
+def coco_at(dataset: Dataset, file: Path) -> dict[str, Any]:
+    """With paths from `file` to the images, where they are."""
+    content, folder = to_coco(dataset), file.absolute().parent.resolve()
     for image in content["images"]:
         parent, name = os.path.split(image["file_name"])
         image["file_name"] = Path(
             os.path.relpath(os.path.realpath(parent), folder), name
         ).as_posix()
-    write_json(out, content)
-    logger.info(f"{out}: {len(content['images'])} images, {len(content['annotations'])} boxes.")
+    return content

@@ -25,7 +25,8 @@ class Dataset:
         name: the registered name or the path, for messages.
         records: Detectron2 dataset dicts. Sizes are checked against the files. Boxes are
             `XYXY_ABS`, inside their image and not empty; `category_id` indexes `classes`. A
-            record may also have a :class:`PixelRule` as `pixels`, and a `scale` to crop it at.
+            record may also have a :class:`PixelRule` as `pixels`, and either a `scale` to crop it
+            at or its own long `side` to train at.
         category_ids: the label file's own id for each class.
         labelled: False for bare images, where no box does not mean no object.
         format: for messages.
@@ -132,7 +133,9 @@ class Dataset:
 
 
 def training_scale(record: Record, long_side: int) -> float:
-    return record.get("scale") or long_side / max(record["width"], record["height"])
+    return record.get("scale") or record.get("side", long_side) / max(
+        record["width"], record["height"]
+    )
 
 
 def objects(record: Record) -> list[Record]:

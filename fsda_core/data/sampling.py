@@ -19,6 +19,7 @@ _RECENT_IMAGES = 256
 # Decoding a large frame for each crop would take most of a step. So a step crops this many frames,
 # of which one is new.
 _RECENT_FRAMES = 16
+_LARGE_FRAME = 2_000_000  # pixels
 _SHARE_WITH_AN_OBJECT = 0.8
 _ORDER_STREAM = 1
 
@@ -65,6 +66,14 @@ class Sampler:
             for domain, span in self.spans.items()
             if any("scale" in self.records[index] for index in span)
         }
+        self._large = {
+            domain
+            for domain in self._cropped
+            if any(
+                (record := self.records[index])["width"] * record["height"] > _LARGE_FRAME
+                for index in self.spans[domain]
+            )
+        }
         self.domains = torch.tensor(domains)
         sizes = [[r["width"], r["height"], training_scale(r, side)] for r in self.records]
         own_sizes, scales = torch.tensor(sizes, dtype=torch.float64).split([2, 1], dim=1)
@@ -81,7 +90,7 @@ class Sampler:
         """So many of each domain: each image once an epoch."""
         images = [
             self._recent(domain, count, step, share)
-            if domain in self._cropped
+            if domain in self._large
             else self._at(domain, step * count + place)
             for domain, count in counts.items()
             for place, share in enumerate(dice.uniform(0, 1, count).tolist())
@@ -128,8 +137,7 @@ class Sampler:
         return frames.placed(torch.ones(1), -corner.round(), frames.sizes - room)
 
     def _recent(self, domain: Domain, count: int, step: int, share: float) -> int:
-        cropped = domain in self._cropped
-        window, new = (_RECENT_FRAMES, 1) if cropped else (_RECENT_IMAGES, count)
+        window, new = (_RECENT_FRAMES, 1) if domain in self._large else (_RECENT_IMAGES, count)
         if len(span := self.spans[domain]) <= window:
             return span[int(share * len(span)) % len(span)]
         return self._at(domain, max(0, (step + 1) * new - window) + int(share * window))

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from detectron2.config import CfgNode
-from torch import nn
 
 from ..checkpoint import Checkpoint, read_checkpoint
 from ..config import with_settings
@@ -11,7 +10,7 @@ from ..data import Dataset
 from ..data.classes import find_classes, missing_classes
 from ..errors import UserError, some_of
 from ..log import logger
-from ..modeling import Detector, ImageNetBackbone, build_detector, detector_type
+from ..modeling import Detector, build_detector, detector_type
 from .run_data import labelled_classes
 
 
@@ -29,31 +28,9 @@ def initialize_detector(cfg: CfgNode, datasets: Sequence[Dataset]) -> tuple[Dete
     detector = build_detector(cfg)
     if checkpoint is not None:
         _carry_over(checkpoint.build(cfg), detector)
-    elif backbone := _imagenet_backbone(cfg, detector):
+    elif backbone := detector.pretrained_backbone(cfg):
         backbone.load_pretrained()
     return detector, cfg
-
-
-def learning_rate_factors(cfg: CfgNode, detector: Detector) -> dict[nn.Parameter, float]:
-    """Each parameter's multiple of the learning rate. Those not listed have 1."""
-    solver = cfg.SOLVER
-    if cfg.MODEL.WEIGHTS:
-        # Early layers must follow a new camera's colours and textures. Late ones know objects,
-        # and a few hundred images make them forget.
-        first, last = solver.BACKBONE_LR_FACTORS
-        layers = list(detector.backbone.parameters())
-        factors = {p: first * (last / first) ** (i / len(layers)) for i, p in enumerate(layers)}
-        return factors | dict.fromkeys(detector.head_parameters(), solver.HEAD_LR_FACTOR)
-    backbone = _imagenet_backbone(cfg, detector)
-    trained = set(backbone.pretrained_parameters() if backbone else ())
-    return {p: solver.UNTRAINED_LR_FACTOR for p in detector.parameters() if p not in trained}
-
-
-def _imagenet_backbone(cfg: CfgNode, detector: Detector) -> ImageNetBackbone | None:
-    backbone = detector.backbone
-    return (
-        backbone if isinstance(backbone, ImageNetBackbone) and cfg.MODEL.TIMM.PRETRAINED else None
-    )
 
 
 def _source_config(

@@ -14,6 +14,7 @@ from ..data.classes import find_classes, merge_classes, missing_classes
 from ..data.commands import unused_mappings
 from ..data.images import require_readable
 from ..data.intensity import comparable, for_training, range_of, with_range
+from ..data.near_copies import nearly_copied
 from ..data.overlap import require_disjoint, without_images_of
 from ..errors import UserError, some_of
 from ..evaluation import load_test_set
@@ -53,6 +54,8 @@ class RunData:
                     logger.info(
                         f"       Its objects are small: cropping at {scale:.2f} of its size."
                     )
+                if side := tiling.side_of(dataset):
+                    logger.info(f"       For the size of its objects: a long side of {side}.")
         if cfg.INPUT.TILES.FRAME and data.target and not tiling.scale_of(data.target):
             logger.warning(
                 f"{cfg.MODEL.WEIGHTS} reads frames in tiles, and this run's model will not: "
@@ -66,6 +69,13 @@ class RunData:
         data.check(cfg)
         return data
 
+    def scaled_for(self, cfg: CfgNode) -> "RunData":
+        """With the source and the shots at the scales that another detector wants."""
+        sets = [tiling.unscaled(dataset) for dataset in (*self.source, *self.shots)]
+        sets = _at_their_scales(cfg, sets, count := len(self.source))
+        source, shots = sets[:count], sets[count:]
+        return replace(self, source=source, shots=shots, target=(shots or source)[0])
+
     def check(self, cfg: CfgNode) -> None:
         self._check_classes()
         for pair in [
@@ -73,7 +83,7 @@ class RunData:
             *product(self.shots, self.source),
         ]:
             require_disjoint(*pair)
-        self._check_box_sizes(cfg.INPUT.MAX_SIZE_TRAIN)
+        self._check_box_sizes(tiling.largest_side(cfg))
         sets = (*self.source, *self.shots, *self.unlabelled, *self.tests)
         require_readable([record for dataset in sets for record in dataset.records])
 
@@ -103,14 +113,21 @@ class RunData:
         """Users keep a domain's images in one folder, with those that they have labelled."""
         whole = _without_labels(load_dataset(name, Role.IMAGES, cfg))
         dataset = without_images_of(whole, [*self.source, *self.shots, *self.tests])
-        if not dataset.records:
-            raise UserError(
-                f"Every image in {name} is in the source, the shots or the test set. Give other "
-                "images of the target domain as the unlabelled ones."
-            )
         if left_out := len(whole.records) - len(dataset.records):
             logger.info(f"Leaving out the {left_out} images of {name} that the other sets have.")
-        return tiling.at_scale(dataset, tiling.scale_of(self.target) if self.target else None)
+        tested = [record for test in self.tests for record in test.records]
+        if cfg.TEACHER.DROP_NEAR_COPIES and any(copies := nearly_copied(dataset.records, tested)):
+            logger.info(
+                f"Leaving out {sum(copies)} images of {name} that nearly copy a test image."
+            )
+            kept = [r for r, is_copy in zip(dataset.records, copies, strict=True) if not is_copy]
+            dataset = replace(dataset, records=kept)
+        if not dataset.records:
+            raise UserError(
+                f"Every image in {name} is in the source, the shots or the test set, or nearly "
+                "copies a test image. Give other images of the target domain."
+            )
+        return tiling.scaled_as(dataset, self.target)
 
     def _check_classes(self) -> None:
         source, shots = labelled_classes(self.source), labelled_classes(self.shots)
@@ -176,13 +193,19 @@ def _in_one_range(datasets: list[Dataset]) -> list[Dataset]:
 
 
 def _at_their_scales(cfg: CfgNode, datasets: list[Dataset], sources: int) -> list[Dataset]:
-    if not (cfg.INPUT.TILES.ENABLED and datasets):
-        return datasets
-    side = cfg.INPUT.MAX_SIZE_TRAIN
-    scales = [tiling.choose_scale(dataset, side) for dataset in datasets]
-    for index, dataset in enumerate(datasets):
+    side, object_size = tiling.largest_side(cfg), cfg.INPUT.OBJECT_SIZE
+    scales: list[float | None] = [None] * len(datasets)
+    for index, dataset in enumerate(datasets) if cfg.INPUT.TILES.ENABLED else ():
+        scales[index] = tiling.choose_scale(dataset, side, object_size, cfg.INPUT.TILES.PER_CLASS)
         if index >= sources or sources == len(datasets):  # of the domain that the model is for
             scales[index] = scales[index] or tiling.kept_scale(cfg, dataset)
         if not dataset.labelled:
             scales[index] = scales[index] or tiling.borrowed(scales[0], dataset, side)
-    return list(map(tiling.at_scale, datasets, scales))
+    datasets = list(map(tiling.at_scale, datasets, scales))
+    if not object_size:
+        return datasets
+    sides = [tiling.choose_side(dataset, object_size) for dataset in datasets]
+    return [  # a set without boxes takes the source's
+        dataset if scale else tiling.at_side(dataset, own or sides[0])
+        for dataset, scale, own in zip(datasets, scales, sides, strict=True)
+    ]

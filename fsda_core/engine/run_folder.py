@@ -25,12 +25,17 @@ FORMAT_VERSION = 1
 FINAL_MODEL = "model_final.pth"
 REJECTED_MODEL = "model_rejected.pth"
 _TAG = "last_checkpoint"
-OUTPUTS = ("config.yaml", "log.txt", "metrics.json", _TAG, "model_*.pth", "inference")
+TEACHER_LABELS, TEACHER_SHEET = "teacher_labels.json", "teacher_labels.jpg"
+OUTPUTS = (
+    *("config.yaml", "log.txt", "metrics.json", _TAG, "model_*.pth", "inference"),
+    *(TEACHER_LABELS, TEACHER_SHEET),
+)
 
 # What may differ on resuming. The digests stand for the paths, so that files can move.
 FREE_KEYS = (
     "OUTPUT_DIR",
     "MODEL.WEIGHTS",
+    "TEACHER.MODELS",
     "MODEL.DEVICE",
     *DATA_KEYS,
     "DATASETS.CLASS_MAP",
@@ -66,14 +71,15 @@ class RunFolder:
         saved = read_file(self.config)
         if saved["RUN.FORMAT_VERSION"] != FORMAT_VERSION:
             raise UserError(f"{self.path} was written by a newer fsda. Upgrade fsda to resume it.")
-        if (latest := _latest_checkpoint(self.path)) is None:
+        latest = _latest_checkpoint(self.path)
+        if latest is None and not (self.path / TEACHER_LABELS).exists():
             return None
         if changes := self._changes_since(saved, (*FREE_KEYS, *unused_keys)):
             raise UserError(
                 f"Cannot resume the run in {self.path}, because this one differs: "
                 f"{some_of(changes)}. Repeat its settings, or choose another folder."
             )
-        return read_checkpoint(latest)
+        return read_checkpoint(latest) if latest else None
 
     def save_config(self) -> None:
         write_text(self.config, self.cfg.dump())
@@ -160,11 +166,12 @@ def weights_of_run(folder: Path) -> Path:
     return latest
 
 
-def input_digest(weights: str, training_sets: Mapping[Domain, Sequence[Dataset]]) -> str:
-    """A hash of the starting weights, the training labels, and the shots' image files."""
+def input_digest(weights: Sequence[str], training_sets: Mapping[Domain, Sequence[Dataset]]) -> str:
+    """A hash of these files' weights, the training labels, and the shots' image files."""
     digest = hashlib.sha256()
-    for tensor in read_checkpoint(weights).state.values() if weights else ():
-        digest.update(tensor.numpy().tobytes())
+    for file in filter(None, weights):
+        for tensor in read_checkpoint(file).state.values():
+            digest.update(tensor.numpy().tobytes())
     for domain, datasets in training_sets.items():
         for dataset in datasets:
             for record in dataset.records:

@@ -7,25 +7,31 @@ import torch
 from detectron2.config import CfgNode
 from torch import nn, optim
 
+from .muon import Muon
+
 
 def build_optimizer(
     cfg: CfgNode, model: nn.Module, factors: Mapping[nn.Parameter, float]
 ) -> optim.Optimizer:
     """Each group's `lr_factor` is its multiple of :func:`learning_rate`."""
     solver = cfg.SOLVER
+    # Muon is for new layers that a norm follows. Pretrained and last ones stay with AdamW.
+    convs = (x for x in model.modules() if isinstance(x, nn.Conv2d) and solver.OPTIMIZER == "Muon")
+    hidden = {x.weight for x in convs if x.bias is None and factors.get(x.weight, 1.0) >= 1}
     by_setting = defaultdict(list)
     for parameter in filter(lambda p: p.requires_grad, model.parameters()):
         factor = factors.get(parameter, 1.0)
-        by_setting[factor, solver.WEIGHT_DECAY if parameter.ndim > 1 else 0.0].append(parameter)
+        decay = solver.WEIGHT_DECAY if parameter.ndim > 1 else 0.0
+        by_setting[factor, decay, parameter in hidden].append(parameter)
     groups = [
-        {"params": parameters, "lr_factor": factor, "weight_decay": decay}
-        for (factor, decay), parameters in by_setting.items()
+        {"params": parameters, "lr_factor": factor, "weight_decay": decay, "orthogonal": orthogonal}
+        for (factor, decay, orthogonal), parameters in by_setting.items()
     ]
     device = next(model.parameters()).device.type
     fused = device in ("cpu", "cuda")
     if solver.OPTIMIZER != "SGD":
-        betas = solver.MOMENTUM, 0.999
-        return optim.AdamW(groups, solver.BASE_LR, betas, fused=fused, capturable=device == "cuda")
+        kind, betas = Muon if hidden else optim.AdamW, (solver.MOMENTUM, 0.999)
+        return kind(groups, solver.BASE_LR, betas, fused=fused, capturable=device == "cuda")
     optimizer = optim.SGD(groups, solver.BASE_LR, solver.MOMENTUM, nesterov=True, fused=fused)
     # The fused SGD would leave its own uninitialised if a gradient scaler skipped the first step.
     for parameter in chain(*by_setting.values()):

@@ -36,7 +36,7 @@ DETECTION_KEYS = (
     "INPUT.PIXELS.",
     "INPUT.TILES.",
 )
-_PATH_KEYS = (*DATA_KEYS, "DATASETS.CLASS_MAP", "MODEL.WEIGHTS", "OUTPUT_DIR")
+_PATH_KEYS = (*DATA_KEYS, "DATASETS.CLASS_MAP", "MODEL.WEIGHTS", "TEACHER.MODELS", "OUTPUT_DIR")
 _SCORES = "scores.json"
 
 
@@ -147,11 +147,12 @@ class SharedStages(Stages):
         """A run that has its scores on this test set is not even opened."""
         unread = (*_PATH_KEYS, *trainer.FREE_KEYS)
         unread += () if "target" in cfg.DATALOADER.DOMAINS else trainer.TARGET_KEYS
+        unread += () if data.unlabelled else ("TEACHER.",)
         inputs = {key: value for key, value in flatten(cfg).items() if not key.startswith(unread)}
         inputs["sets"] = [own.digest() for own in (*data.source, *data.shots, *data.unlabelled)]
-        inputs["start"] = run_folder.input_digest(cfg.MODEL.WEIGHTS, {})
+        inputs["start"] = run_folder.input_digest([cfg.MODEL.WEIGHTS, *cfg.TEACHER.MODELS], {})
         inputs["class map"] = ClassMap.read(cfg.DATASETS.CLASS_MAP).targets
-        name = _name_by_inputs(Path(name).parts[0], inputs)
+        name = _name_by_inputs("-".join(cfg.DATALOADER.DOMAINS), inputs)
 
         def work(folder: Path) -> None:
             trained = Stages.train(self, name, trainer, cfg, data, later_steps)

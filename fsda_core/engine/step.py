@@ -14,7 +14,6 @@ from ..modeling import Detector
 from .capture import CapturedStep, tensors_of
 from .ema import MovingAverage
 from .gathering import group_for
-from .initialization import learning_rate_factors
 from .solver import build_optimizer, learning_rate
 
 
@@ -31,7 +30,7 @@ class TrainingStep:
         self.cfg, self.model, self.detector = cfg, model, detector
         self.device, self.dtype = detector.device, training_dtype(cfg)
         self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        self.optimizer = build_optimizer(cfg, model, learning_rate_factors(cfg, detector))
+        self.optimizer = build_optimizer(cfg, model, detector.rate_factors(cfg))
         self.average = MovingAverage(detector, cfg.SOLVER.EMA.DECAY, cfg.SOLVER.EMA.RAMP_ITERS)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
         self._rate = detector.recipe(cfg).rate if cfg.SOLVER.SCALE_LR_BY_DETECTOR else 1.0

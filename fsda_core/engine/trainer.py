@@ -20,6 +20,7 @@ from ..config import (
     merge_overrides,
     merge_values,
     read_file,
+    require,
     with_settings,
 )
 from ..config.checks import DATA_KEYS, warn_of_unread_keys
@@ -38,7 +39,7 @@ from ..files import write_json, write_text
 from ..log import log_to_file, logger
 from ..modeling import Detector, detector_type
 from ..ops.native import is_native
-from ..teaching import MeanTeacher, pseudo_label
+from ..teaching import pseudo_label
 from . import run_folder
 from .gathering import copy_buffers_from_first
 from .initialization import initialize_detector
@@ -47,6 +48,7 @@ from .loop import Loop
 from .run_data import RunData, labelled_classes
 from .step import TrainingStep
 from .step_log import NotFiniteError, Scalars
+from .taught_set import FEWEST_TAUGHT_IMAGES, taught_set
 
 
 class Trainer:
@@ -62,7 +64,7 @@ class Trainer:
     TARGET_KEYS: tuple[str, ...] = (
         "DATASETS.PSEUDO_LABELS",
         "DATALOADER.TARGET_SHARE",
-        "MEAN_TEACHER",
+        "TEACHER",
     )
     # Those that never matter to this trainer.
     FREE_KEYS: tuple[str, ...] = ()
@@ -95,6 +97,7 @@ class Trainer:
         if weights := overlaid(cls.default_config()).MODEL.WEIGHTS:
             read_checkpoint(weights).merge_into(cfg)
         cls.check_config(overlaid(cfg))
+        detector_type(cfg).check_overrides([str(key) for pairs in overrides for key in pairs[::2]])
         return cfg
 
     def gather_training_sets(self) -> dict[Domain, list[Dataset]]:
@@ -133,6 +136,7 @@ class Trainer:
         if uses_unlabelled(cfg):
             if not self.data.unlabelled:
                 raise UserError("DATASETS.UNLABELLED is for `fsda adapt` and `fsda train` alone.")
+            require(cfg, "MODEL.WEIGHTS", bool(cfg.MODEL.WEIGHTS), "a detector to label images")
             self.training_sets[Domain.UNLABELLED] = self.data.unlabelled
 
         seed_all_rng(cfg.SEED)
@@ -145,6 +149,7 @@ class Trainer:
         cfg.freeze()
         self.folder = run_folder.RunFolder(cfg)
         unused = () if Domain.TARGET in self.training_sets else self.TARGET_KEYS
+        unused += () if uses_unlabelled(cfg) else ("TEACHER.",)
         self._claim = partial(self.folder.claim, resume, (*self.FREE_KEYS, *unused))
         self._claim()
         if cfg.DATASETS.PSEUDO_LABELS.ENABLED:
@@ -193,9 +198,8 @@ class Trainer:
             sampler,
             ImagePool(sampler.records, sampler.sizes, self.detector.device, *room),
             self.build_augmentation(sampler),
-            batch_counts(cfg),
+            self._batch_counts(),
             torch.tensor(open_classes),
-            MeanTeacher(cfg, self.step.average.model) if uses_unlabelled(cfg) else None,
             self.step.captured.enabled,
             comm.get_rank(),
             comm.get_world_size(),
@@ -208,8 +212,8 @@ class Trainer:
         saving, scoring = cfg.SOLVER.CHECKPOINT_PERIOD, cfg.TEST.EVAL_PERIOD
         work = self.run_step, cfg.SEED, self._save, saving, self._score, scoring
         loop = Loop(*work, self.folder.path, tensorboard=True, later_steps=later_steps)
-        if start >= end:
-            return loop.run(start, end)
+        if start >= end or not self._label_images():
+            return loop.run(end, end)
         self._announce()
         self._plans: Iterator[Plan] = self.batches.stream(range(start, end))
         with closing(self.batches.pool):
@@ -225,11 +229,36 @@ class Trainer:
                     "SOLVER.PRECISION float32."
                 ) from error
 
+    def _label_images(self) -> bool:
+        """Give the unlabelled images the teacher's labels. Returns whether to train."""
+        if not uses_unlabelled(self.cfg) or all(x.labelled for x in self.data.unlabelled):
+            return True
+        # The average is the start, unless a run is resumed.
+        taught = taught_set(self.cfg, self.step.average.model, self.data, self.folder.path)
+        self.training_sets[Domain.UNLABELLED] = [taught]
+        if too_few := len(taught.records) < FEWEST_TAUGHT_IMAGES:
+            logger.warning(
+                f"Only {len(taught.records)} of the unlabelled images are of use, and it takes "
+                f"{FEWEST_TAUGHT_IMAGES} to learn from them. The model stays as it was."
+            )
+        return not too_few
+
+    def _batch_counts(self) -> dict[Domain, int]:
+        if not uses_unlabelled(self.cfg):
+            return batch_counts(self.cfg)
+        taught, shots = (
+            sum(len(dataset.records) for dataset in self.training_sets[domain])
+            for domain in (Domain.UNLABELLED, Domain.TARGET)
+        )
+        return batch_counts(self.cfg, taught / shots)
+
     def _record_inputs(self) -> None:
         """Make `config.yaml` tell which files the run used, from any working directory."""
         cfg = self.cfg
         cfg.RUN.FORMAT_VERSION = run_folder.FORMAT_VERSION
-        cfg.RUN.INPUT_DIGEST = run_folder.input_digest(cfg.MODEL.WEIGHTS, self.training_sets)
+        cfg.TEACHER.MODELS = tuple(str(Path(x).expanduser().absolute()) for x in cfg.TEACHER.MODELS)
+        models = [cfg.MODEL.WEIGHTS, *cfg.TEACHER.MODELS]
+        cfg.RUN.INPUT_DIGEST = run_folder.input_digest(models, self.training_sets)
         cfg.RUN.IMAGE_DIGEST = run_folder.image_digest(self.training_sets)
         cfg.OUTPUT_DIR = str(Path(cfg.OUTPUT_DIR).expanduser().absolute())
         if cfg.DATASETS.CLASS_MAP:
@@ -264,9 +293,14 @@ class Trainer:
             )
         if lost := self.forgotten_classes():
             logger.warning(f"No training box is a {some_of(lost)}: the detector will forget them.")
-        parts = " + ".join(f"{n} {domain.name.lower()}" for domain, n in batch_counts(cfg).items())
+        counts = self._batch_counts()
+        parts = " + ".join(f"{n} {domain.name.lower()}" for domain, n in counts.items())
         side = cfg.INPUT.TILES.CROP or cfg.INPUT.MAX_SIZE_TRAIN
+        weights = {p: p.numel() / 1e6 for p in self.detector.parameters()}
+        learning = sum(count for p, count in weights.items() if p.requires_grad)
         logger.info(
+            f"{self.detector.describe(cfg)}: {learning:.1f} of {sum(weights.values()):.1f} million "
+            f"weights learn, and it will see images {self.detector.resizing}.\n"
             f"{cfg.SOLVER.MAX_ITER} steps of {parts} images at {side} pixels, "
             f"on {cfg.MODEL.DEVICE} in {str(self.step.dtype).removeprefix('torch.')}, with "
             f"{'native' if is_native(self.detector.device) else 'reference'} ops."

@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -19,6 +19,7 @@ from ..data.collage import Augmentation
 from ..data.targets import Batch, Targets
 from ..inference import Resizing, Selection, detect
 from .fusion import fold_batch_norms, use_cpu_kernels
+from .imagenet import ImageNetBackbone
 
 Inputs = Sequence[dict[str, Any]]
 
@@ -63,6 +64,15 @@ class Detector(nn.Module, ABC):
     def __init__(self, classes: Sequence[str], resizing: Resizing, selection: Selection) -> None:
         super().__init__()
         self.classes, self.resizing, self.selection = list(classes), resizing, selection
+
+    @classmethod
+    def defaults(cls, cfg: CfgNode, given: Collection[str]) -> dict[str, Any]:
+        """Where `fsda adapt` departs from a method's config for this kind, if not in `given`."""
+        return {}
+
+    @classmethod
+    def check_overrides(cls, keys: Collection[str]) -> None:
+        """Refuse keys that a user has typed in vain."""
 
     @classmethod
     def check_config(cls, cfg: CfgNode) -> None:
@@ -140,6 +150,26 @@ class Detector(nn.Module, ABC):
 
     @abstractmethod
     def recipe(self, cfg: CfgNode) -> Recipe: ...
+
+    def rate_factors(self, cfg: CfgNode) -> dict[nn.Parameter, float]:
+        """Each parameter's multiple of the learning rate. Those not listed have 1."""
+        solver = cfg.SOLVER
+        if cfg.MODEL.WEIGHTS:
+            # Early layers must follow a new camera's colours and textures. Late ones know objects,
+            # and a few hundred images make them forget.
+            first, last = solver.BACKBONE_LR_FACTORS
+            layers = list(self.backbone.parameters())
+            factors = {p: first * (last / first) ** (i / len(layers)) for i, p in enumerate(layers)}
+            return factors | dict.fromkeys(self.head_parameters(), solver.HEAD_LR_FACTOR)
+        backbone = self.pretrained_backbone(cfg)
+        trained = set(backbone.pretrained_parameters() if backbone else ())
+        return {p: solver.UNTRAINED_LR_FACTOR for p in self.parameters() if p not in trained}
+
+    def pretrained_backbone(self, cfg: CfgNode) -> ImageNetBackbone | None:
+        """The backbone, if a run without `MODEL.WEIGHTS` starts it from published weights."""
+        backbone = self.backbone
+        wanted = cfg.MODEL.TIMM.PRETRAINED
+        return backbone if wanted and isinstance(backbone, ImageNetBackbone) else None
 
     @property
     def device(self) -> torch.device:

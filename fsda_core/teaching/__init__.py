@@ -3,8 +3,8 @@
 from .batch_statistics import batch_norms, blend_statistics
 from .guard import ForgettingGuard
 from .labeller import DetectorLabeller, Labeller
-from .mean_teacher import MeanTeacher
 from .pseudo_labels import pseudo_label, with_missing_classes
+from .teacher import teach
 from .views import CloseUps, View
 from .voting import Vote
 
@@ -13,11 +13,11 @@ __all__ = [
     "DetectorLabeller",
     "ForgettingGuard",
     "Labeller",
-    "MeanTeacher",
     "View",
     "Vote",
     "batch_norms",
     "blend_statistics",
     "pseudo_label",
+    "teach",
     "with_missing_classes",
 ]

@@ -3,7 +3,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
+import torch
 from detectron2.structures import Instances
+from torch import Tensor
 from tqdm import tqdm
 
 from ..data.classes import find_classes
@@ -23,23 +25,28 @@ class Labeller(ABC):
         """Each image's `pred_boxes` in its own pixels, `scores` and `pred_classes`, on the CPU."""
 
     def label(
-        self, images: Iterable[np.ndarray], threshold: float, doubt: float = math.inf
+        self,
+        images: Iterable[np.ndarray],
+        threshold: float | Tensor,
+        doubt: float | Tensor = math.inf,
     ) -> Iterator[Instances]:
         """
         The finds that score at least `threshold`. Those from `doubt` up to it come too, and are
-        marked `ignored`: they are to be taught neither as objects nor as background.
+        marked `ignored`: they are to be taught neither as objects nor as background. Both
+        may have a value for each class.
         """
+        sure, unsure = (torch.as_tensor(x).expand(len(self.classes)) for x in (threshold, doubt))
         for found in self.find(images):
-            kept = found[found.scores >= min(threshold, doubt)]
-            kept.ignored = kept.scores < threshold
+            kept = found[found.scores >= sure.minimum(unsure)[found.pred_classes]]
+            kept.ignored = kept.scores < sure[kept.pred_classes]
             yield kept
 
     def label_records(
         self,
         records: Sequence[Record],
         classes: Sequence[str],
-        threshold: float,
-        doubt: float = math.inf,
+        threshold: float | Tensor,
+        doubt: float | Tensor = math.inf,
     ) -> list[Record]:
         """With its labels of `classes` in the place of their own. Ignored regions are crowds."""
         labels = self.label(map(read_image, records), threshold, doubt)

@@ -102,10 +102,10 @@ def test_division_and_alignment_are_those_of_one_process_with_all_instances(one_
     )
 
 
-def test_processes_whose_teachers_disagree_pad_alike(start, tmp_path):
+def test_processes_share_one_teachers_labels_and_pad_alike(start, tmp_path):
     images = write_streets(tmp_path, "more", 6, foggy=True, seed=9)
-    low = "MEAN_TEACHER.SCORE_THRESH", 0.03, "MEAN_TEACHER.IGNORE_THRESH", 0.01
-    flags = "--unlabelled", images, "--num-gpus", 2, "SOLVER.EMA.DECAY", 0, *low
+    low = "TEACHER.SCORE_THRESH", 0.02, "TEACHER.STEPS_FACTOR", 1
+    flags = "--unlabelled", images, "--teacher", "none", "--num-gpus", 2, *low
     finish(start(tmp_path / "run", *flags))
     first, second = ([x["batch"].targets for x in steps] for _, steps in dumps(tmp_path / "run"))
     assert any(targets.model_labelled.any() for targets in first + second)

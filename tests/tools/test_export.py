@@ -1,6 +1,7 @@
 import json
 import logging
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import onnx
@@ -9,13 +10,15 @@ import pytest
 import torch
 from PIL import Image
 
+from asyfod import AsyFODTrainer
 from fsda_core.checkpoint import read_checkpoint, save_checkpoint, store_threshold
 from fsda_core.data import load_dataset
 from fsda_core.data.images import read_image
 from fsda_core.engine import Predictor
 from fsda_core.export.graph import onnx_model
 from fsda_core.inference import Resizing, Selection, detect_image
-from tests.helpers import error_of, faster_rcnn_run, fsda
+from fsda_core.modeling import build_detector
+from tests.helpers import TINY_DINOV2, error_of, faster_rcnn_run, fsda
 
 TILES = ["INPUT.TILES.FRAME", 400, "INPUT.TILES.OVERLAP", 64, "INPUT.MAX_SIZE_TEST", 360]
 
@@ -89,6 +92,20 @@ def test_an_ssd_finds_what_predict_finds_and_has_its_metadata(scenes, tmp_path):
     assert metadata["preprocessing"]["black_and_white"] == [10, 4000]
     assert b"fsda_core" not in file.read_bytes()  # nor any other path of the machine
     assert b".py" not in file.read_bytes()
+
+
+def test_a_dinov2_detector_finds_what_predict_finds(scenes, tmp_path):
+    torch.manual_seed(0)
+    own = "MODEL.CLASSES", ["a"], "INPUT.MAX_SIZE_TRAIN", 96
+    detector = build_detector(cfg := AsyFODTrainer.load_config("", TINY_DINOV2, own))
+    with torch.no_grad():  # so that a few of its random cells stand out
+        for _ in range(30):
+            detector.decode(detector.features(255 * torch.rand(2, 3, 96, 96)), (96, 96))
+        detector.head.scores.weight.mul_(10)
+    save_checkpoint(model := tmp_path / "model.pth", cfg, detector)
+    fsda("export", model, file := tmp_path / "model.onnx", "--threshold", 0.1)
+    predictor = Predictor(model, 0.1, overrides=["SOLVER.PRECISION", "float32"])
+    assert sum(assert_same(file, predictor, islice(images_of_many_sizes(scenes), 5))) > 5
 
 
 class Grid(torch.nn.Module):

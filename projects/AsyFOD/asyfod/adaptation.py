@@ -6,10 +6,12 @@ from typing import Any
 
 from detectron2.config import CfgNode
 
-from fsda_core.adaptation import AdaptationChain, Methods, data_flags, run_adaptation
+from fsda_core.adaptation import AdaptationChain, Methods, data_flags, kept_settings, run_adaptation
 from fsda_core.engine import RunData
 from fsda_core.engine.stages import Stages
+from fsda_core.errors import UserError
 from fsda_core.evaluation import Scores
+from fsda_core.modeling import dinov2
 from fsda_core.report import Section
 from fsda_core.report.sections import command_section
 
@@ -26,8 +28,13 @@ def _sections(cfg: CfgNode, models: Mapping[str, Path], data: RunData) -> list[S
 METHODS = Methods(
     AsyFODTrainer,
     method_config_file,
+    default="asyfod",
     baselines=("finetune", "joint", "acrofod"),
-    starts={"scratch": {"MODEL.BACKBONE.NAME": "build_yolov5_backbone"}},
+    starts={
+        **dinov2.STARTS,
+        "imagenet": {"MODEL.WEIGHTS": ""},
+        "scratch": {"MODEL.BACKBONE.NAME": "build_yolov5_backbone"},
+    },
     sections=_sections,
 )
 
@@ -42,6 +49,7 @@ def adapt(
     weights: str | Path | None = None,
     source_model: str | Path | None = None,
     method: str = "asyfod",
+    teacher: str = "auto",
     compare: bool = False,
     class_map: str | Path | None = None,
     size: int | None = None,
@@ -63,8 +71,12 @@ def adapt(
     flags = {name: value for name, value in locals().items() if name != "overrides"}
     shared = data_flags(source, shots, test, unlabelled, class_map)
     shared |= {"INPUT.MAX_SIZE_TRAIN": size, "SEED": seed}
-    start = METHODS.start_flags(weights, source_model, source_steps)
+    if teacher not in ("auto", "none"):
+        raise UserError(f"--teacher must be auto or none, not {teacher!r}.")
+    shared |= {"TEACHER.START": ""} if teacher == "none" else {}
     stages = Stages(Path(out).expanduser())
-    chain = AdaptationChain(METHODS, stages, overrides, shared, start, steps)
+    kept = kept_settings(stages.root, bool(weights or source_model)) if resume else []
+    start = METHODS.start_flags(weights, source_model, source_steps, [*kept, *overrides])
+    chain = AdaptationChain(METHODS, stages, [*kept, *overrides], shared, start, steps)
     command = command_section("fsda adapt", flags, overrides)
     return run_adaptation(chain, method, compare, folds, resume, command)

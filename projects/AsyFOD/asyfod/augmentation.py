@@ -1,3 +1,4 @@
+import torch
 from detectron2.config import CfgNode
 from torch import Tensor
 
@@ -32,7 +33,8 @@ class DomainMixAugmentation:
     def __call__(self, first: Collage, draw: Draw, dice: Dice) -> Collage:
         def draw_across(domains: Tensor) -> Collage:
             crosses = dice.chance(self.cross_domain_prob, len(domains))
-            return draw(domains.where(~crosses, Domain.TARGET - domains))
+            other = torch.where(domains == Domain.SOURCE, Domain.TARGET, Domain.SOURCE)
+            return draw(domains.where(~crosses, other))
 
         images = self.recipe(first, draw_across, dice)
         if self.box_exchange == "none":

@@ -29,9 +29,9 @@ def run_demo(out: Path, source_steps: int = 700, steps: int = 150) -> dict[str, 
 
 
 def run_wide_demo(out: Path, twelve_bits: bool = False) -> dict[str, Scores]:
-    """30-pixel objects in frames of 4000x3000, with every setting at its default."""
+    """30-pixel objects in frames of 4000x3000, with a YOLOv5 at its defaults."""
     folder = out / "demo-scenes"
     logger.info(f"Drawing streets in {folder}.")
     write_wide_streets(folder, twelve_bits)
     source, shots, test = (folder / f"{name}.json" for name in ("source", "shots", "test"))
-    return adapt(source, shots, out, test=test, resume=True)
+    return adapt(source, shots, out, test=test, weights="imagenet", resume=True)

@@ -1,5 +1,5 @@
-# The default start, without --weights.
+# A YOLOv5 on an ImageNet backbone.
 base: pairs.yaml
-weights:
+weights: imagenet
 shot_sets: 1
 methods: [source-only, asyfod]

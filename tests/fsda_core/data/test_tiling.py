@@ -74,7 +74,7 @@ def test_a_checkpoint_keeps_its_tiles_or_says_that_it_does_not(tmp_path, caplog)
     # By themselves, these boxes would be large enough for whole frames.
     (tmp_path / "larger").mkdir()
     kept = train("kept", write_frames(tmp_path / "larger", 2, (600, 400), 40), *start)
-    assert kept.TILES.FRAME == kept.MAX_SIZE_TEST == 600 and "in tiles" not in caplog.text
+    assert kept.TILES.FRAME == kept.MAX_SIZE_TEST == 600 and "will not" not in caplog.text
     (tmp_path / "close").mkdir()
     whole = train("whole", write_frames(tmp_path / "close", 2, (600, 400), 100), *start)
     assert (whole.TILES.FRAME, whole.MAX_SIZE_TEST) == (0, 128)
@@ -86,3 +86,32 @@ def test_a_contact_sheet_shows_small_objects_inside_their_boxes(tmp_path):
     white = (sheet > 250).all(2)
     sides = cv2.connectedComponentsWithStats(white.astype(np.uint8))[2][1:, 2]
     assert 12 <= np.median(sides) <= 20
+
+
+def with_classes(frame, *classes):
+    """Each class is the side and the number of its squares."""
+    boxes = [annotation([0, 0, x, x], i) for i, (x, n) in enumerate(classes) for _ in range(n)]
+    return Dataset("", [{"width": frame, "height": 300, "annotations": boxes}], ["a", "b"], [1, 2])
+
+
+@pytest.mark.parametrize(("small", "scale"), [(10, 0.8), (2, None)])
+def test_the_smallest_class_decides_unless_it_is_a_slip(small, scale):
+    dataset = with_classes(2000, (100, 90), (25, small))
+    assert tiling.choose_scale(dataset, 640) == pytest.approx(scale)
+    assert tiling.choose_scale(dataset, 640, per_class=False) is None
+
+
+@pytest.mark.parametrize(
+    ("frame", "classes", "side"),
+    [
+        (1024, [(64, 5)], 512),
+        (1024, [(200, 90), (64, 5)], 512),
+        (1024, [(400, 90), (64, 5)], 352),  # the large ones must fit into a crop
+        (1024, [(900, 90), (64, 5)], 256),  # but not at the cost of the small ones
+        (1024, [(700, 5)], 224),
+        (320, [(10, 5)], 384),
+        (1024, [(10, 5)], 640),
+    ],
+)
+def test_the_long_side_follows_from_the_smallest_class(frame, classes, side):
+    assert tiling.choose_side(with_classes(frame, *classes), 32) == side
