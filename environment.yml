@@ -8,6 +8,7 @@ dependencies:
   - pytorch=2.10.*
   - torchvision
   - timm
+  - huggingface_hub
   - open-clip-torch
   - py-opencv=*=headless*
   - pycocotools

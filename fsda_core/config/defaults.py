@@ -62,8 +62,8 @@ def add_core_config(cfg: CfgNode) -> None:
     cfg.TEACHER.SCORE_THRESH = 0.0
     # Those from this multiple of the threshold up to it are neither object nor background.
     cfg.TEACHER.DOUBT_FACTOR = 0.5
-    # The labelled images' share of SOLVER.IMS_PER_BATCH, which the source's gives up.
-    cfg.TEACHER.SHARE = 0.5625
+    # The labelled images' share of SOLVER.IMS_PER_BATCH. The shots keep up to half of the rest.
+    cfg.TEACHER.SHARE = 0.6875
     # `fsda adapt` trains on them for this multiple of its steps on the shots.
     cfg.TEACHER.STEPS_FACTOR = 3
     # Leave out the images that nearly copy a test image.

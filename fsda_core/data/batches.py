@@ -32,20 +32,22 @@ def batch_counts(cfg: CfgNode, unlabelled_per_shot: float = 0.0) -> dict[Domain,
 
     Args:
         unlabelled_per_shot: how many times as many as the shots the model-labelled images are.
-            None of them is shown more often than a shot.
+            None is shown more often than a shot would be without them. The shots keep at most half
+            of the other places, or a long stage would learn them by heart.
     """
     size, processes = cfg.SOLVER.IMS_PER_BATCH, comm.get_world_size()
     counts = {Domain[name.upper()]: size for name in cfg.DATALOADER.DOMAINS}
     if len(counts) == 2:
         target = min(max(round(size * cfg.DATALOADER.TARGET_SHARE), 1), size - 1)
         counts = {Domain.SOURCE: size - target, Domain.TARGET: target}
-    first = min(counts)  # the source, if there is one, gives up its places
     if uses_unlabelled(cfg):
-        require(cfg, "SOLVER.IMS_PER_BATCH", counts[first] > 1, "larger for unlabelled images")
+        require(cfg, "SOLVER.IMS_PER_BATCH", size > len(counts), "larger for unlabelled images")
     if unlabelled_per_shot:
         wanted = min(size * cfg.TEACHER.SHARE, unlabelled_per_shot * counts[Domain.TARGET])
-        count = min(max(round(wanted), 1), counts[first] - 1)
-        counts |= {first: counts[first] - count, Domain.UNLABELLED: count}
+        rest = size - min(max(round(wanted), 1), size - len(counts))
+        shots = min(counts[Domain.TARGET], rest // len(counts))
+        places = rest - shots, shots, size - rest
+        counts = {domain: count for domain, count in zip(Domain, places, strict=True) if count}
     require(cfg, "SOLVER.IMS_PER_BATCH", size % processes == 0, f"a multiple of {processes}")
     return counts
 

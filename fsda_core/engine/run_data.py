@@ -66,6 +66,10 @@ class RunData:
         outputs = read_checkpoint(cfg.MODEL.WEIGHTS).own_classes(cfg) if mapped else []
         for warning in unused_mappings(cfg, [*sets, *data.tests], outputs):
             logger.warning(warning)
+        for model in cfg.TEACHER.MODELS if data.unlabelled else ():
+            for dataset in (dataset for dataset in shots if dataset.labelled):
+                known = read_checkpoint(model).classes(cfg)
+                dataset.require_class_among(known, f"the teacher {model}")
         data.check(cfg)
         return data
 

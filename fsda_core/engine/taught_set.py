@@ -7,6 +7,7 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 
 from ..checkpoint import load_detector
+from ..config import as_overrides, flatten
 from ..data import Dataset
 from ..data.commands import coco_at
 from ..data.dataset import annotation
@@ -22,6 +23,7 @@ from .run_folder import TEACHER_LABELS, TEACHER_SHEET
 
 FORMAT_VERSION = 1
 FEWEST_TAUGHT_IMAGES = 4  # fewer would be learnt by heart, with the teacher's mistakes
+_SHARED_KEYS = ("MODEL.DEVICE", "SOLVER.PRECISION", "DATASETS.CLASS_MAP")
 _KIND = "a teacher's labels"
 
 
@@ -44,8 +46,8 @@ def taught_set(cfg: CfgNode, student: Detector, data: RunData, folder: Path) -> 
 
 
 def _write(cfg: CfgNode, student: Detector, data: RunData, whole: Dataset, file: Path) -> None:
-    machine = ["MODEL.DEVICE", cfg.MODEL.DEVICE, "SOLVER.PRECISION", cfg.SOLVER.PRECISION]
-    detectors = [student, *(load_detector(model, machine) for model in cfg.TEACHER.MODELS)]
+    shared = as_overrides({key: flatten(cfg)[key] for key in _SHARED_KEYS})
+    detectors = [student, *(load_detector(model, shared) for model in cfg.TEACHER.MODELS)]
     labels = teach(cfg, detectors, whole.records, data.shots, data.source, whole.classes)
     records = [{**whole.records[index], "annotations": own} for index, own in labels.items()]
     content = coco_at(taught := replace(whole, records=records), file)

@@ -256,15 +256,14 @@ class Trainer:
         """Make `config.yaml` tell which files the run used, from any working directory."""
         cfg = self.cfg
         cfg.RUN.FORMAT_VERSION = run_folder.FORMAT_VERSION
-        cfg.TEACHER.MODELS = tuple(str(Path(x).expanduser().absolute()) for x in cfg.TEACHER.MODELS)
-        models = [cfg.MODEL.WEIGHTS, *cfg.TEACHER.MODELS]
+        cfg.TEACHER.MODELS = tuple(map(_absolute_file, cfg.TEACHER.MODELS))
+        models = [cfg.MODEL.WEIGHTS, *(cfg.TEACHER.MODELS if uses_unlabelled(cfg) else ())]
         cfg.RUN.INPUT_DIGEST = run_folder.input_digest(models, self.training_sets)
         cfg.RUN.IMAGE_DIGEST = run_folder.image_digest(self.training_sets)
         cfg.OUTPUT_DIR = str(Path(cfg.OUTPUT_DIR).expanduser().absolute())
         if cfg.DATASETS.CLASS_MAP:
             cfg.DATASETS.CLASS_MAP = str(Path(cfg.DATASETS.CLASS_MAP).expanduser().absolute())
-        if cfg.MODEL.WEIGHTS and Path(cfg.MODEL.WEIGHTS).exists():
-            cfg.MODEL.WEIGHTS = str(Path(cfg.MODEL.WEIGHTS).absolute())
+        cfg.MODEL.WEIGHTS = _absolute_file(cfg.MODEL.WEIGHTS)
         for key in (name.removeprefix("DATASETS.") for name in DATA_KEYS):
             cfg.DATASETS[key] = tuple(map(absolute_name, cfg.DATASETS[key]))
 
@@ -323,3 +322,8 @@ class Trainer:
             for name, scores in self._scores.items()
             for key, value in scores.items()
         }
+
+
+def _absolute_file(model: str) -> str:
+    """A name in the zoo stays as it is."""
+    return str(Path(model).absolute()) if model and Path(model).exists() else model

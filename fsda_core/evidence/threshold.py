@@ -17,11 +17,16 @@ def recommend_threshold(comparison: Comparison, method: str) -> float | None:
 
 
 def best_threshold(classes: Iterable[ClassMatches]) -> float | None:
-    """The middle of those whose F1 is near the best. On a few images the best itself is luck."""
+    """The middle of the good ones. On a few images the best itself is luck."""
+    good = good_thresholds(classes)
+    return good[len(good) // 2] if good else None
+
+
+def good_thresholds(classes: Iterable[ClassMatches]) -> list[float]:
+    """Those whose F1 is near the best, from the lowest. There are none if nothing is found."""
     counts = np.sum([[c.counts(score).sum(1) for score in _CANDIDATES] for c in classes], axis=0)
     right, wrong, missed = counts.T
     if not right.any():
-        return None
+        return []
     f1 = 2 * right / (2 * right + wrong + missed)
-    good = _CANDIDATES[f1 >= f1.max() - _AS_GOOD]
-    return float(good[len(good) // 2])
+    return _CANDIDATES[f1 >= f1.max() - _AS_GOOD].tolist()

@@ -51,6 +51,9 @@ class Detector(nn.Module, ABC):
     # The config keys and sections that define this kind of detector, which its checkpoints hold.
     CONFIG_KEYS: ClassVar[tuple[str, ...]]
 
+    # Those of its `defaults` that depend on the device. A run keeps them if it resumes on another.
+    DEVICE_KEYS: ClassVar[tuple[str, ...]] = ()
+
     # Whether `features` and `decode` are tensor operations alone, which `torch.export` can follow.
     EXPORTS: ClassVar[bool] = True
 

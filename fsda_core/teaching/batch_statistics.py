@@ -31,7 +31,7 @@ def blend_statistics(detector: Detector, targets: Dataset, side: int, source_ima
 
     # Before the layer runs, so that each one sees the inputs that it will see in prediction.
     def blend(norm: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        variance, mean = torch.var_mean(inputs[0], dim=(0, 2, 3), correction=0)
+        variance, mean = torch.var_mean(inputs[0].float(), dim=(0, 2, 3), correction=0)
         norm.get_buffer("running_mean").lerp_(mean, share)
         norm.get_buffer("running_var").lerp_(variance, share)
 

@@ -13,7 +13,7 @@ from ..data.classes import find_classes
 from ..data.dataset import Record, objects
 from ..data.images import read_image
 from ..evidence.matches import ClassMatches, match
-from ..evidence.threshold import best_threshold
+from ..evidence.threshold import good_thresholds
 from ..log import logger
 from ..modeling import Detector
 from .labeller import DetectorLabeller, Labeller
@@ -23,8 +23,7 @@ from .voting import Vote
 
 _FAINTEST_SCORE = 0.02
 _USUAL_THRESHOLD = 0.4
-# The detectors have trained on the shots, so a threshold from those may stray only so far.
-_LOWEST_THRESHOLD, _HIGHEST_THRESHOLD = 0.25, 0.5
+_LOWEST_THRESHOLD, _HIGHEST_THRESHOLD, _MARGIN = 0.25, 0.6, 0.05
 _BOXES_TO_CALIBRATE = 10
 
 
@@ -40,8 +39,8 @@ def fused_teacher(detectors: Sequence[Detector]) -> Labeller:
 
 def calibrate(teacher: Labeller, shots: Sequence[Dataset]) -> Tensor:
     """
-    A threshold for each of the teacher's classes, by F1 on the shots. A class with few boxes takes
-    that of all together.
+    A threshold for each of the teacher's classes, just above its false boxes on the shots. Its
+    true ones say little, since it has trained on them. A class with few boxes takes that of all.
     """
     matches: dict[int, list[ClassMatches]] = {}
     for dataset in (dataset for dataset in shots if dataset.scored_counts()):
@@ -55,7 +54,8 @@ def calibrate(teacher: Labeller, shots: Sequence[Dataset]) -> Tensor:
                 matches.setdefault(places.index(place), []).append(own)
 
     def best(classes: Sequence[ClassMatches], otherwise: float) -> float:
-        return (best_threshold(classes) if _boxes(classes) else None) or otherwise
+        good = good_thresholds(classes) if _boxes(classes) else []
+        return good[0] + _MARGIN if good else otherwise
 
     pooled = best([one for own in matches.values() for one in own], _USUAL_THRESHOLD)
     thresholds = torch.full((len(teacher.classes),), pooled)
@@ -85,7 +85,7 @@ def teach(
     listed = ", ".join(f"{name} {value:.2f}" for name, value in named if name in classes)
     logger.info(f"The teacher's thresholds: {listed}.")
 
-    fitting = list(compress(range(len(images)), on_topic(detectors[-1], images, shots, source)))
+    fitting = list(compress(range(len(images)), on_topic(detectors[0], images, shots, source)))
     doubt = settings.DOUBT_FACTOR * thresholds
     records = teacher.label_records([images[i] for i in fitting], classes, thresholds, doubt)
     labels = {i: r["annotations"] for i, r in zip(fitting, records, strict=True) if objects(r)}

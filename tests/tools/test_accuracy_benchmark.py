@@ -1,12 +1,14 @@
 """`fsda benchmark accuracy` and `fsda benchmark tables`."""
 
 import json
+import re
 import shutil
 
 import pytest
 from scipy import stats
 
 from fsda_core.benchmark.accuracy_table import accuracy_table, with_fresh_tables
+from fsda_core.benchmark.derived_sets import halves
 from fsda_core.benchmark.plan import read_plan
 from fsda_core.data.streets import write_streets
 from fsda_core.errors import UserError
@@ -27,6 +29,7 @@ pairs:
 HALVES = """
 base: pairs.yaml
 test: half
+speed: yes
 shot_sets: 1
 methods:
   joint:
@@ -34,6 +37,7 @@ methods:
   teacher: {method: joint, other_half: unlabelled}
   control: {method: joint, other_half: unused}
   oracle: {method: joint, other_half: labelled}
+  truth: {method: joint, other_half: true-labels}
   longer: {method: joint, settings: {SOLVER.MAX_ITER: 3}}
 """
 
@@ -77,8 +81,15 @@ def test_equal_runs_train_once_and_others_apart(benchmark):
     main, halves = runs_of(out, "main"), runs_of(out, "halves")
     assert main["source-only", 1]["folder"] == main["source-only", 2]["folder"]
     assert main["joint", 1]["folder"] == halves["joint", 1]["folder"]
-    assert len({run["folder"] for run in (*main.values(), *halves.values())}) == 1 + 4 + 5
+    assert len({run["folder"] for run in (*main.values(), *halves.values())}) == 1 + 4 + 6
     assert len(halves["six shots", 1]["shots"].split()) == 6
+    further = (out / "benchmark-runs/fog" / halves[x, 1]["folder"] for x in ("control", "truth"))
+    steps = [re.search(r"\d+ steps of .* images", (x / "log.txt").read_text())[0] for x in further]
+    assert steps == [
+        "6 steps of 3 source + 1 target images",
+        "6 steps of 2 source + 1 target + 1 unlabelled images",
+    ]
+    assert halves["joint", 1]["images_a_second"] > 0 and "MB" in (out / "halves.md").read_text()
 
 
 def test_no_scored_image_is_trained_on(benchmark):
@@ -210,3 +221,12 @@ def test_the_docs_tables_are_those_of_the_committed_results():
     page = ROOT / "docs" / "results.md"
     assert "<!-- table:" in page.read_text(encoding="utf-8")
     assert with_fresh_tables(page) == page.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(("groups", "scored"), [(None, "13"), (r"^000[0-2]|^0", "134")])
+def test_alternate_halves_keep_groups_whole(scenes, tmp_path, groups, scored):
+    half, _ = halves(str(scenes.test), tmp_path, "alternate", groups)
+    names = [image["file_name"][-5] for image in json.loads(half.read_text())["images"]]
+    assert "".join(names) == scored
+    with pytest.raises(UserError, match=r"finds nothing in 0000\.jpg"):
+        halves(str(scenes.test), tmp_path, "alternate", "flight")

@@ -37,6 +37,7 @@ class DINOv2Detector(Detector):
         f"MODEL.DINOV2.{key}"
         for key in ("WIDTH", "DEPTH", "CHANNELS", "SCORE_THRESH_TEST", "NMS_THRESH_TEST")
     )
+    DEVICE_KEYS = ("MODEL.DINOV2.TRAINED_BLOCKS",)
 
     backbone: DINOv2Backbone
 

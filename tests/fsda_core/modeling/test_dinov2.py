@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from torchvision.ops import box_iou, generalized_box_iou_loss
 
 from asyfod import AsyFODTrainer
-from fsda_core.checkpoint import load_config
+from fsda_core.checkpoint import load_config, save_checkpoint
 from fsda_core.data import load_dataset
 from fsda_core.data.images import read_image
 from fsda_core.data.targets import Targets
@@ -29,6 +29,7 @@ from tests.helpers import (
     error_of,
     fsda,
     instances,
+    same_weights,
     unavailable,
 )
 
@@ -173,13 +174,27 @@ def test_it_is_the_default_and_learns_in_tiles(adapted):
     )
 
 
-def test_the_factory_fine_tunes_it(scenes, tmp_path, no_report):
-    sets = "--source", scenes.source, "--shots", scenes.shots, "--out", tmp_path / "source"
-    tiny = "SOLVER.IMS_PER_BATCH", 2, *TINY_DINOV2_SIZE
-    fsda("adapt", *sets, "--method", "source-only", "--source-steps", 1, "--size", 96, *tiny)
+def test_a_run_resumes_to_the_same_weights_and_keeps_its_trained_depth(scenes, tmp_path, no_report):
+    command = "adapt", "--source", scenes.source, "--shots", scenes.shots, "--out", tmp_path
+    command += "--source-steps", 1, "--steps", 3, "--folds", 0, "--size", 64, "--resume"
+    command += "SOLVER.IMS_PER_BATCH", 2, "SOLVER.CHECKPOINT_PERIOD", 2, *TINY_DINOV2_SIZE
+    fsda(*command, "MODEL.DINOV2.TRAINED_BLOCKS", 1)
+    unbroken = (tmp_path / "model_final.pth").rename(tmp_path / "unbroken.pth")
+    (tmp_path / "last_checkpoint").write_text("model_0000001.pth")
+    fsda(*command)
+    assert same_weights(unbroken, tmp_path / "model_final.pth")
+    assert load_config(unbroken).INPUT.MAX_SIZE_TEST == 64
+
+
+def test_the_factory_adapts_it(scenes, tmp_path, no_report):
+    cfg = config("MODEL.CLASSES", ["car"], "INPUT.MAX_SIZE_TRAIN", 64)
+    detector = build_detector(cfg)
+    detector.head.scores.bias.data.zero_()  # so that it finds something
+    save_checkpoint(model := tmp_path / "model.pth", cfg, detector)
     fsda(
-        *("factory", "finetune", "--detector", tmp_path / "source/model_final.pth"),
-        *(scenes.shots, "--out", tmp_path / "out", *QUICK_FACTORY),
+        *("factory", "run", "--detector", model, "--generator", "demo-generator"),
+        *("--target", scenes.shots, "--labels", "twin", "--out", tmp_path / "out", *QUICK_FACTORY),
+        *("SFFSDA.SYNTHESIS.SCORE_THRESH", 0.02, "SFFSDA.HEAD.STEPS", 10),
     )
-    cfg = load_config(tmp_path / "out/model_final.pth")
-    assert (cfg.MODEL.META_ARCHITECTURE, cfg.INPUT.MAX_SIZE_TEST) == ("DINOv2Detector", 96)
+    assert not same_weights(model, adapted := tmp_path / "out/model_final.pth")
+    assert load_config(adapted).MODEL.META_ARCHITECTURE == "DINOv2Detector"

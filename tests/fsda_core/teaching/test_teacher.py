@@ -113,7 +113,7 @@ def test_each_class_with_enough_boxes_gets_a_threshold_between_its_right_and_wro
 
 @pytest.mark.parametrize(
     ("method", "images_a_shot", "expected"),
-    [("joint", 9, [3, 4, 9]), ("joint", 0.5, [10, 4, 2]), ("finetune", 9, [7, 9])],
+    [("joint", 9, [3, 2, 11]), ("joint", 0.5, [10, 4, 2]), ("finetune", 9, [5, 11])],
 )
 def test_the_batch_keeps_its_size_and_few_images_get_few_places(method, images_a_shot, expected):
     cfg = tiny_config(method, "SOLVER.IMS_PER_BATCH", 16, "DATASETS.UNLABELLED", "images")
