@@ -26,13 +26,14 @@ from tests.helpers import ROOT, TINY_BATCH, TINY_DINOV2, TINY_MODEL, TINY_RCNN, 
 
 RCNN = ROOT / "projects/AsyFOD/configs/faster-rcnn.yaml"
 ALIVE = ["MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0.0, "MODEL.RETINANET.SCORE_THRESH_TEST", 0.0]
+FLOAT32 = ["SOLVER.PRECISION", "float32"]
 RETINANET = [
     *("MODEL.META_ARCHITECTURE", "RetinaNet", "MODEL.RETINANET.NUM_CONVS", 1),
     *("MODEL.RETINANET.IN_FEATURES", ["p2", "p3", "p4", "p5", "p6"]),
 ]
 CONFIGS = {
     "YOLOv5": ("", TINY_MODEL),
-    "DINOv2": ("", [*TINY_DINOV2, "SOLVER.PRECISION", "float32"]),
+    "DINOv2": ("", [*TINY_DINOV2, *FLOAT32]),
     "SSD": (
         "",
         [
@@ -159,7 +160,7 @@ def test_a_checkpoint_gives_the_same_detections(build, tmp_path):
     detector, image = build().eval(), IMAGES[0].byte()
     save_checkpoint(tmp_path / "model.pth", build.cfg, detector)
     expected, found = (
-        detect_image(x, image) for x in (detector, load_detector(tmp_path / "model.pth"))
+        detect_image(x, image) for x in (detector, load_detector(tmp_path / "model.pth", FLOAT32))
     )
     assert len(expected) and torch.equal(found.pred_boxes.tensor, expected.pred_boxes.tensor)
 

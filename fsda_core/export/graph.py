@@ -14,7 +14,7 @@ from typing import Any
 import onnx
 import torch
 from onnx import compose, parser
-from onnxscript import opset18
+from onnxscript import opset18, optimizer
 from torch import Tensor, nn
 from torch.export import Dim
 from torch.onnx import OnnxExporterError
@@ -119,12 +119,17 @@ def _exported(step: _Step, examples: Sequence[Tensor], axes: Sequence[dict]) -> 
                 torch.ops.fsda.suppress.default: _suppress,
                 operator.le: _at_most,
             },
+            # Its rewrites fold each batch norm into a kernel, even if several layers share that.
+            optimize=False,
             verbose=False,
         )
     assert program is not None and program.exported_program is not None
     # Where code reads a size as a number, torch quietly fixes it at the example's.
     if any(span.is_singleton() for span in program.exported_program.range_constraints.values()):
         raise OnnxExporterError("it turns the image's size into a constant, as `int` and `len` do.")
+    optimizer.inline(program.model)
+    optimizer.fold_constants(program.model, onnx_shape_inference=True)
+    optimizer.remove_unused_nodes(program.model)
     return program.model_proto.graph
 
 
