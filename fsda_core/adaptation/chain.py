@@ -177,7 +177,7 @@ class AdaptationChain:
             place / SHOTS_ONLY, row, self._adapting(method, model, flags_without), shots
         )
         teachers = self._adapted_teacher(data, flags_without, folder)
-        flags = {**flags, "TEACHER.MODELS": teachers or None}
+        flags = {**flags, "TEACHER.MODELS": teachers or None, "TEACHER.REQUIRED": True}
         return {row: first, method: self.further(method, first.model, data, place, flags)}
 
     def further(

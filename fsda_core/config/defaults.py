@@ -66,6 +66,9 @@ def add_core_config(cfg: CfgNode) -> None:
     cfg.TEACHER.SHARE = 0.6875
     # `fsda adapt` trains on them for this multiple of its steps on the shots.
     cfg.TEACHER.STEPS_FACTOR = 3
+    # With too few images of use, a run trains without them or, if this is True, takes no step.
+    # `fsda adapt` sets it, since the stage before has had the shots.
+    cfg.TEACHER.REQUIRED = False
     # Leave out the images that nearly copy a test image.
     cfg.TEACHER.DROP_NEAR_COPIES = True
 

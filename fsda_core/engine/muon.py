@@ -18,7 +18,7 @@ class Muon(optim.AdamW):
     """AdamW, except for groups with `orthogonal`: their kernels move by orthogonalised momentum."""
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         # A gradient scaler leaves it to a fused optimiser to skip a step that has overflowed.
         overflowed = getattr(self, "found_inf", None)
         set_aside = {}

@@ -2,6 +2,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 from itertools import chain
+from typing import Any
 
 import torch
 from detectron2.config import CfgNode
@@ -11,7 +12,7 @@ from .muon import Muon
 
 
 def build_optimizer(
-    cfg: CfgNode, model: nn.Module, factors: Mapping[nn.Parameter, float]
+    cfg: CfgNode, model: nn.Module, factors: Mapping[Any, float]
 ) -> optim.Optimizer:
     """Each group's `lr_factor` is its multiple of :func:`learning_rate`."""
     solver = cfg.SOLVER

@@ -235,19 +235,23 @@ class Trainer:
             return True
         # The average is the start, unless a run is resumed.
         taught = taught_set(self.cfg, self.step.average.model, self.data, self.folder.path)
-        self.training_sets[Domain.UNLABELLED] = [taught]
-        if too_few := len(taught.records) < FEWEST_TAUGHT_IMAGES:
-            logger.warning(
-                f"Only {len(taught.records)} of the unlabelled images are of use, and it takes "
-                f"{FEWEST_TAUGHT_IMAGES} to learn from them. The model stays as it was."
-            )
-        return not too_few
+        if len(taught.records) >= FEWEST_TAUGHT_IMAGES:
+            self.training_sets[Domain.UNLABELLED] = [taught]
+            return True
+        del self.training_sets[Domain.UNLABELLED]
+        required = self.cfg.TEACHER.REQUIRED
+        logger.warning(
+            f"Only {len(taught.records)} of the unlabelled images are of use, and it takes "
+            f"{FEWEST_TAUGHT_IMAGES} to learn from them. "
+            + ("The model stays as it was." if required else "Training goes on without them.")
+        )
+        return not required
 
     def _batch_counts(self) -> dict[Domain, int]:
         if not uses_unlabelled(self.cfg):
             return batch_counts(self.cfg)
         taught, shots = (
-            sum(len(dataset.records) for dataset in self.training_sets[domain])
+            sum(len(dataset.records) for dataset in self.training_sets.get(domain, []))
             for domain in (Domain.UNLABELLED, Domain.TARGET)
         )
         return batch_counts(self.cfg, taught / shots)

@@ -102,6 +102,7 @@ def test_a_users_own_faster_rcnn_as_the_page_says(scenes, tmp_path):
         *("DATASETS.TRAIN", scenes.source, "DATASETS.SHOTS", scenes.shots),
         *("DATASETS.UNLABELLED", scenes.test, "MODEL.DEVICE", "cpu"),
     )
+    assert (tmp_path / "out/teacher_labels.json").exists()
     assert "loss_align" in (tmp_path / "out/metrics.json").read_text()
     predictor = DefaultPredictor(load_config(tmp_path / "out/model_final.pth"))
     assert len(predictor(torch.zeros(64, 64, 3, dtype=torch.uint8).numpy())["instances"])

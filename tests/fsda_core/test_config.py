@@ -35,7 +35,7 @@ def test_values_as_people_type_them(key, typed, value):
         (["SOLVER.MAX_ITER"], "KEY VALUE pairs"),
         (["SEED", "1", "--resume"], "Put flags before"),
         (["INPUT.MAX_SIZE_TRAIN", "300"], "multiple of 32"),
-        (["SOLVER.OPTIMIZER", "Lion"], "one of 'AdamW', 'SGD'"),
+        (["SOLVER.OPTIMIZER", "Lion"], "one of 'AdamW', 'Muon', 'SGD'"),
         (["MODEL.DEVICE", "cuda:99"], "MODEL.DEVICE auto"),
         (["MODEL.WEIGHTS", "gone.pth"], "gone.pth does not exist"),
     ],

@@ -182,6 +182,14 @@ def test_useless_images_leave_the_model_as_it_is_without_them(run, kind, unlabel
     assert not (out / "teacher").exists()
 
 
+def test_a_single_run_trains_as_without_useless_images(config, tmp_path):
+    write_off_topic(folder := tmp_path / "images")
+    for name, images in (("with", folder), ("without", "")):
+        AsyFODTrainer(config(images, name, "SOLVER.MAX_ITER", 2)).run()
+    assert same_weights(*(tmp_path / name / "model_final.pth" for name in ("with", "without")))
+    assert "2 steps of 3 source + 1 target images" in (tmp_path / "with/log.txt").read_text()
+
+
 def test_streets_in_either_weather_are_on_topic(scenes, unlabelled, tmp_path):
     foggy = write_streets(tmp_path, "fog", 8, foggy=True, seed=4)
     images = [record for labels in (foggy, unlabelled) for record in load_dataset(labels).records]
