@@ -69,8 +69,9 @@ def add_core_config(cfg: CfgNode) -> None:
     # With too few images of use, a run trains without them or, if this is True, takes no step.
     # `fsda adapt` sets it, since the stage before has had the shots.
     cfg.TEACHER.REQUIRED = False
-    # Leave out the images that nearly copy a test image.
+    # Leave out the images that nearly copy a test image, and those unlike the shots and the source.
     cfg.TEACHER.DROP_NEAR_COPIES = True
+    cfg.TEACHER.DROP_OFF_TOPIC = True
 
     # Which sets fill a batch: "source", "target" (the shots) or both.
     cfg.DATALOADER.DOMAINS = ("source",)

@@ -85,7 +85,9 @@ def teach(
     listed = ", ".join(f"{name} {value:.2f}" for name, value in named if name in classes)
     logger.info(f"The teacher's thresholds: {listed}.")
 
-    fitting = list(compress(range(len(images)), on_topic(detectors[0], images, shots, source)))
+    fitting = list(range(len(images)))
+    if settings.DROP_OFF_TOPIC:
+        fitting = list(compress(fitting, on_topic(detectors[0], images, shots, source)))
     doubt = settings.DOUBT_FACTOR * thresholds
     records = teacher.label_records([images[i] for i in fitting], classes, thresholds, doubt)
     labels = {i: r["annotations"] for i, r in zip(fitting, records, strict=True) if objects(r)}

@@ -14,7 +14,7 @@ from ..modeling import Detector
 _SIDE = 160
 _AT_ONCE = 16
 _SOURCE_IMAGES = 64
-_TOLERANCE = 1.5
+_TOLERANCE, _STRICT_TOLERANCE = 1.5, 0.8
 
 
 def on_topic(
@@ -24,8 +24,8 @@ def on_topic(
     source: Sequence[Dataset],
 ) -> list[bool]:
     """
-    For each image, whether it is not much farther from the shots than nearly all source images are.
-    Those show the same things in another domain, so their distance is one that is known to be fine.
+    For each image, whether it is near to a shot or to a source image. The measure is how far the
+    source is from the shots, since it shows the same things in another domain.
     """
     known, others = ([r for data in sets for r in data.records] for sets in (shots, source))
     if not others:
@@ -33,8 +33,11 @@ def on_topic(
     others = others[:: max(1, len(others) // _SOURCE_IMAGES)]
     detector = detector.folded()
     ours, theirs, new = (_looks(detector, records) for records in (known, others, images))
-    reach = _TOLERANCE * _distances(theirs, ours).quantile(0.95)
-    return (_distances(new, ours) <= reach).tolist()
+    gaps, distances = _distances(theirs, ours), _distances(new, torch.cat([ours, theirs]))
+    # One image's distance says little. If most are far, each loses the benefit of the doubt.
+    if distances.median() > gaps.median():
+        return (distances <= _STRICT_TOLERANCE * gaps.median()).tolist()
+    return (distances <= _TOLERANCE * gaps.quantile(0.95)).tolist()
 
 
 def _distances(looks: Tensor, references: Tensor) -> Tensor:

@@ -81,8 +81,8 @@ def test_sure_boxes_are_labels_and_doubtful_ones_are_open_after_augmentation(
         drawn(folder / f"{index}.png", (64, 64), *objects)
     teacher = Fixed(["car"], (SURE, 0.9, 0), (DOUBTFUL, 0.3, 0), (FAINT, 0.1, 0))
     monkeypatch.setattr("fsda_core.teaching.teacher.fused_teacher", lambda _: teacher)
-    monkeypatch.setattr("fsda_core.teaching.teacher.on_topic", lambda *_: [True] * 4)
     plain = "INPUT.HSV_JITTER", (0, 0, 0), "INPUT.MIXUP_PROB", 0, "INPUT.CROSS_DOMAIN_PROB", 0
+    plain += "TEACHER.DROP_OFF_TOPIC", False
     cfg = config(folder, "run", *plain, "TEACHER.SCORE_THRESH", 0.5, "SOLVER.MAX_ITER", 1)
     (trainer := AsyFODTrainer(cfg)).run()
     taught = [x for x in samples(trainer.batches, [0]) if x.domain == Domain.UNLABELLED]
@@ -162,15 +162,19 @@ def write_off_topic(folder):
         image.save(folder / f"{index}.png")
 
 
+def write_blank(folder):
+    folder.mkdir()
+    for grey in range(0, 256, 32):
+        Image.new("L", (160, 160), grey).save(folder / f"{grey}.png")
+
+
 @pytest.mark.parametrize("kind", ["off topic", "blank", "three"])
 def test_useless_images_leave_the_model_as_it_is_without_them(run, kind, unlabelled, tmp_path):
     folder = tmp_path / "images"
     if kind == "off topic":
         write_off_topic(folder)
     elif kind == "blank":
-        folder.mkdir()
-        for grey in range(0, 256, 32):
-            Image.new("L", (160, 160), grey).save(folder / f"{grey}.png")
+        write_blank(folder)
     else:
         shutil.copytree(
             unlabelled.with_suffix(""), folder, ignore=shutil.ignore_patterns("*[3-9].*")
@@ -183,7 +187,7 @@ def test_useless_images_leave_the_model_as_it_is_without_them(run, kind, unlabel
 
 
 def test_a_single_run_trains_as_without_useless_images(config, tmp_path):
-    write_off_topic(folder := tmp_path / "images")
+    write_blank(folder := tmp_path / "images")
     for name, images in (("with", folder), ("without", "")):
         AsyFODTrainer(config(images, name, "SOLVER.MAX_ITER", 2)).run()
     assert same_weights(*(tmp_path / name / "model_final.pth" for name in ("with", "without")))
