@@ -34,10 +34,11 @@ def on_topic(
     detector = detector.folded()
     ours, theirs, new = (_looks(detector, records) for records in (known, others, images))
     gaps, distances = _distances(theirs, ours), _distances(new, torch.cat([ours, theirs]))
+    near = _distances(new, ours) <= _TOLERANCE * gaps.quantile(0.95)
     # One image's distance says little. If most are far, each loses the benefit of the doubt.
     if distances.median() > gaps.median():
-        return (distances <= _STRICT_TOLERANCE * gaps.median()).tolist()
-    return (distances <= _TOLERANCE * gaps.quantile(0.95)).tolist()
+        near &= distances <= _STRICT_TOLERANCE * gaps.median()
+    return near.tolist()
 
 
 def _distances(looks: Tensor, references: Tensor) -> Tensor:

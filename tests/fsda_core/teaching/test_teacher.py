@@ -223,6 +223,7 @@ def test_the_images_raise_ap_beyond_the_same_steps_without_them(scenes, tmp_path
     )
     student = "MODEL.WEIGHTS", "demo-ssd", "SOLVER.MAX_ITER", 25, "DATASETS.SHOTS", scenes.test
     teacher = "TEACHER.MODELS", tmp_path / "teacher/model_final.pth", "TEACHER.SCORE_THRESH", 0.3
+    teacher += "TEACHER.DROP_OFF_TOPIC", False  # fog is like neither its shots nor its source
     without = score("without", *student)["fog16"]
     taught = score("with", *student, *teacher, "DATASETS.UNLABELLED", more)["fog16"]
     assert taught["AP50"] > without["AP50"] + 5
